@@ -6,6 +6,7 @@
 
 #include <CLI/CLI.hpp>
 #include <chrono>
+#include <cstdio>
 #include <filesystem>
 #include <lamina/host.hpp>
 #include <lamina_traces/trace.hpp>
@@ -204,7 +205,6 @@ void print_row(std::string_view trace, std::string_view allocator, const Figures
   fmt::print("{:<22} {:<16} {:>7.3f} {:>8.3f} {:>10.0f} {:>13.0f} {:>14.0f}\n", trace, allocator,
              figures.peak, figures.average, figures.ns_per_call, figures.driver_allocations,
              figures.first_pass_ms);
-  std::fflush(stdout);
 }
 
 void run(const Settings& settings) {
@@ -246,6 +246,8 @@ void run(const Settings& settings) {
 }  // namespace lamina::bench
 
 int main(int argc, char** argv) {
+  // A run takes minutes on a card, so each line shows at once, also through a pipe.
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
   lamina::bench::Settings settings;
   CLI::App app("Replays traces through chains on vulkan, and through the Vulkan Memory Allocator.");
   app.option_defaults()->always_capture_default();
