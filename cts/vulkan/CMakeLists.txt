@@ -37,6 +37,12 @@ set(test $<TARGET_FILE:vulkan_test> --gtest_brief=1)
 lamina_add_lavapipe_check(driver COMMAND ${test} --gtest_filter=Driver.*:Adoption.*)
 lamina_add_lavapipe_check(discrete.driver DISCRETE
   COMMAND ${test} --gtest_filter=Driver.*:Discrete.*)
+lamina_add_lavapipe_check(discrete.sharing DISCRETE ENVIRONMENT LAMINA_DISCRETE_VARIANT=sharing
+  COMMAND ${test} --gtest_filter=Driver.*:Sharing.*)
+lamina_add_lavapipe_check(discrete.awkward DISCRETE ENVIRONMENT LAMINA_DISCRETE_VARIANT=awkward
+  COMMAND ${test} --gtest_filter=Awkward.*)
+lamina_add_lavapipe_check(discrete.refusing DISCRETE ENVIRONMENT LAMINA_DISCRETE_VARIANT=refusing
+  COMMAND ${test} --gtest_filter=Refusing.*)
 lamina_add_gpu_check(vulkan.driver COMMAND ${test} --gtest_filter=Driver.*:Adoption.*)
 # Silence means something only if a misuse breaks it.
 lamina_add_lavapipe_check(validation_is_on

@@ -1,6 +1,5 @@
 // The driver on a device that the host made.
 #include <lamina_test/stall.hpp>
-#include <sstream>
 
 #include "fixture.hpp"
 
@@ -36,10 +35,7 @@ class Adoption : public testing::Test {
   }
 
   static Chain adopt(const std::string& rest = "") {
-    std::ostringstream spec;
-    spec << "vulkan:instance=" << instance << ",physical_device=" << physical
-         << ",logical_device=" << reinterpret_cast<uintptr_t>(device) << rest;
-    return Chain::create(spec.str());
+    return Chain::create(spec_of({instance, physical, device}) + rest);
   }
 
   inline static VkInstance instance = nullptr;

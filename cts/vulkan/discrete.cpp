@@ -1,20 +1,24 @@
 // A stand-in for libvulkan.so.1 that gives lavapipe what it lacks of a discrete card: memory that
-// cannot be mapped, memory that is not coherent, a budget, few allocations, and no device
-// addresses. The validation layers sit beneath it, so it checks these rules itself, and aborts.
+// cannot be mapped, memory that is not coherent, a budget, few allocations, Vulkan 1.2, and no
+// device addresses. The validation layers sit beneath it, and do not follow who owns shared memory,
+// so it checks these rules itself, and aborts.
 #include "discrete.hpp"
 
 #include <dlfcn.h>
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace lamina::test::discrete {
@@ -34,6 +38,7 @@ constexpr VkPhysicalDeviceMemoryProperties kMemory = {
      {kLocal | kVisible | kCoherent, 0}},
     2,
     {{kHeapSize, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}, {kHeapSize, 0}}};
+constexpr uint32_t kVisibleTypes = 0b11100;
 
 struct Memory {
   VkMemoryType type;
@@ -43,9 +48,13 @@ struct Memory {
   std::vector<std::byte> cache;
 };
 
+using Range = std::tuple<VkBuffer, uint64_t, uint64_t>;  // with its offset and size
+
 std::mutex mutex;
 std::map<VkDeviceMemory, Memory> memories;
 std::array<uint64_t, 2> usage{};
+std::map<VkBuffer, bool> is_shared;
+std::map<VkCommandBuffer, std::set<Range>> acquired;
 
 // The function beneath `Wrapper`.
 template <auto Wrapper>
@@ -57,8 +66,17 @@ void insist(bool rule_holds, const char* rule) {
   std::abort();
 }
 
-uint64_t budget() {
-  return std::getenv("LAMINA_DISCRETE_UNBUDGETED") != nullptr ? kHeapSize : kBudget;
+bool is_variant(std::string_view name) {
+  const char* variant = std::getenv("LAMINA_DISCRETE_VARIANT");
+  return variant != nullptr && variant == name;
+}
+
+uint64_t budget() { return is_variant("unbudgeted") ? kHeapSize : kBudget; }
+
+VkPhysicalDeviceMemoryProperties memory_types() {
+  VkPhysicalDeviceMemoryProperties types = kMemory;
+  if (is_variant("awkward")) types.memoryTypes[2].propertyFlags = kVisible | kCached;
+  return types;
 }
 
 template <class Wanted>
@@ -72,6 +90,20 @@ void get_properties(VkPhysicalDevice physical, VkPhysicalDeviceProperties* out) 
   real<get_properties>(physical, out);
   out->limits.nonCoherentAtomSize = kAtom;
   out->limits.maxMemoryAllocationCount = kMostAllocations;
+  out->apiVersion = VK_API_VERSION_1_2;
+}
+
+void get_properties2(VkPhysicalDevice physical, VkPhysicalDeviceProperties2* out) {
+  real<get_properties2>(physical, out);
+  if (auto* buffers = find_extension<VkPhysicalDeviceMaintenance4Properties>(
+          out, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES)) {
+    buffers->maxBufferSize = kLargestBuffer;
+  }
+  auto* import = find_extension<VkPhysicalDeviceExternalMemoryHostPropertiesEXT>(
+      out, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT);
+  if (import != nullptr && is_variant("awkward")) {
+    import->minImportedHostPointerAlignment = kLargePage;
+  }
 }
 
 void get_features(VkPhysicalDevice physical, VkPhysicalDeviceFeatures2* out) {
@@ -83,11 +115,11 @@ void get_features(VkPhysicalDevice physical, VkPhysicalDeviceFeatures2* out) {
 }
 
 void get_memory_properties(VkPhysicalDevice /*physical*/, VkPhysicalDeviceMemoryProperties* out) {
-  *out = kMemory;
+  *out = memory_types();
 }
 
 void get_memory_properties2(VkPhysicalDevice /*physical*/, VkPhysicalDeviceMemoryProperties2* out) {
-  out->memoryProperties = kMemory;
+  out->memoryProperties = memory_types();
   if (auto* now = find_extension<VkPhysicalDeviceMemoryBudgetPropertiesEXT>(
           out, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT)) {
     const std::lock_guard lock(mutex);
@@ -98,29 +130,114 @@ void get_memory_properties2(VkPhysicalDevice /*physical*/, VkPhysicalDeviceMemor
   }
 }
 
-// The budget is the only extension, and is not passed on.
 VkResult list_extensions(VkPhysicalDevice /*physical*/, const char* /*layer*/, uint32_t* count,
                          VkExtensionProperties* out) {
-  *count = 1;
-  if (out != nullptr) *out = {VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, 1};
+  constexpr std::array<VkExtensionProperties, 4> kAll = {
+      {{VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, 1},
+       {VK_KHR_MAINTENANCE_4_EXTENSION_NAME, 1},
+       {VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME, 1},
+       {VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME, 1}}};
+  *count = is_variant("sharing") || is_variant("awkward") || is_variant("refusing") ? 4 : 2;
+  if (out != nullptr) std::copy_n(kAll.begin(), *count, out);
   return VK_SUCCESS;
 }
 
+// Lavapipe has no budget.
 VkResult create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* info,
                        const VkAllocationCallbacks* callbacks, VkDevice* out) {
+  std::vector names(info->ppEnabledExtensionNames,
+                    info->ppEnabledExtensionNames + info->enabledExtensionCount);
+  std::erase(names, std::string_view(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME));
   VkDeviceCreateInfo plain = *info;
-  plain.enabledExtensionCount = 0;
+  plain.enabledExtensionCount = static_cast<uint32_t>(names.size());
+  plain.ppEnabledExtensionNames = names.data();
   return real<create_device>(physical, &plain, callbacks, out);
+}
+
+void get_external_properties(VkPhysicalDevice physical,
+                             const VkPhysicalDeviceExternalBufferInfo* info,
+                             VkExternalBufferProperties* out) {
+  real<get_external_properties>(physical, info, out);
+  if (is_variant("refusing")) out->externalMemoryProperties.externalMemoryFeatures = 0;
+}
+
+VkResult get_pointer_properties(VkDevice /*device*/, VkExternalMemoryHandleTypeFlagBits /*type*/,
+                                const void* /*pointer*/, VkMemoryHostPointerPropertiesEXT* out) {
+  out->memoryTypeBits = kVisibleTypes;
+  return VK_SUCCESS;
+}
+
+VkResult create_buffer(VkDevice device, const VkBufferCreateInfo* info,
+                       const VkAllocationCallbacks* callbacks, VkBuffer* out) {
+  insist(info->size <= kLargestBuffer, "a buffer larger than maxBufferSize");
+  const VkResult result = real<create_buffer>(device, info, callbacks, out);
+  if (result != VK_SUCCESS) return result;
+  const auto* external = find_extension<VkExternalMemoryBufferCreateInfo>(
+      const_cast<void*>(info->pNext), VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO);
+  const std::lock_guard lock(mutex);
+  is_shared[*out] =
+      external != nullptr && external->handleTypes == VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT;
+  return result;
 }
 
 void get_requirements(VkDevice device, VkBuffer buffer, VkMemoryRequirements* out) {
   real<get_requirements>(device, buffer, out);
   out->memoryTypeBits = (1U << kMemory.memoryTypeCount) - 1;
+  const std::lock_guard lock(mutex);
+  if (!is_shared[buffer]) return;
+  out->size = align_up(out->size, kAtom);
+  if (is_variant("awkward")) out->memoryTypeBits = kVisibleTypes;
+}
+
+void barrier(VkCommandBuffer commands, VkPipelineStageFlags before, VkPipelineStageFlags after,
+             VkDependencyFlags flags, uint32_t global_count, const VkMemoryBarrier* globals,
+             uint32_t count, const VkBufferMemoryBarrier* buffers, uint32_t image_count,
+             const VkImageMemoryBarrier* images) {
+  real<barrier>(commands, before, after, flags, global_count, globals, count, buffers, image_count,
+                images);
+  const std::lock_guard lock(mutex);
+  for (const VkBufferMemoryBarrier& one : std::span(buffers, count)) {
+    const Range range{one.buffer, one.offset, one.size};
+    if (one.srcQueueFamilyIndex == VK_QUEUE_FAMILY_EXTERNAL) acquired[commands].insert(range);
+    if (one.dstQueueFamilyIndex == VK_QUEUE_FAMILY_EXTERNAL) acquired[commands].erase(range);
+  }
+}
+
+void insist_on_ownership(VkCommandBuffer commands, VkBuffer buffer, uint64_t start, uint64_t size) {
+  const auto covers = [&](const Range& range) {
+    const auto& [owned, offset, length] = range;
+    return owned == buffer && offset <= start && start + size <= offset + length;
+  };
+  const std::lock_guard lock(mutex);
+  const std::set<Range>& ranges = acquired[commands];
+  insist(!is_shared[buffer] || std::any_of(ranges.begin(), ranges.end(), covers),
+         "a use of shared memory that was not acquired");
+}
+
+void fill(VkCommandBuffer commands, VkBuffer target, VkDeviceSize offset, VkDeviceSize size,
+          uint32_t word) {
+  insist_on_ownership(commands, target, offset, size);
+  real<fill>(commands, target, offset, size, word);
+}
+
+void copy(VkCommandBuffer commands, VkBuffer source, VkBuffer target, uint32_t count,
+          const VkBufferCopy* regions) {
+  for (const VkBufferCopy& region : std::span(regions, count)) {
+    insist_on_ownership(commands, source, region.srcOffset, region.size);
+    insist_on_ownership(commands, target, region.dstOffset, region.size);
+  }
+  real<copy>(commands, source, target, count, regions);
+}
+
+VkResult end_commands(VkCommandBuffer commands) {
+  const std::lock_guard lock(mutex);
+  insist(acquired[commands].empty(), "shared memory that was not released");
+  return real<end_commands>(commands);
 }
 
 VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info,
                   const VkAllocationCallbacks* callbacks, VkDeviceMemory* out) {
-  const VkMemoryType type = kMemory.memoryTypes[info->memoryTypeIndex];
+  const VkMemoryType type = memory_types().memoryTypes[info->memoryTypeIndex];
   const std::lock_guard lock(mutex);
   insist(memories.size() < kMostAllocations, "more than maxMemoryAllocationCount allocations");
   insist(usage[type.heapIndex] + info->allocationSize <= budget(), "an allocation past the budget");
@@ -187,16 +304,24 @@ PFN_vkVoidFunction find_for_device(VkDevice device, const char* name);
 PFN_vkVoidFunction intercept(std::string_view name, PFN_vkVoidFunction beneath) {
   static const std::map<std::string_view, PFN_vkVoidFunction (*)(PFN_vkVoidFunction)> kWrappers = {
       {"vkAllocateMemory", wrap<allocate>},
+      {"vkCmdCopyBuffer", wrap<copy>},
+      {"vkCmdFillBuffer", wrap<fill>},
+      {"vkCmdPipelineBarrier", wrap<barrier>},
+      {"vkCreateBuffer", wrap<create_buffer>},
       {"vkCreateDevice", wrap<create_device>},
+      {"vkEndCommandBuffer", wrap<end_commands>},
       {"vkEnumerateDeviceExtensionProperties", wrap<list_extensions>},
       {"vkFlushMappedMemoryRanges", wrap<write_back_or_reload<true>>},
       {"vkFreeMemory", wrap<free>},
       {"vkGetBufferMemoryRequirements", wrap<get_requirements>},
       {"vkGetDeviceProcAddr", wrap<find_for_device>},
+      {"vkGetMemoryHostPointerPropertiesEXT", wrap<get_pointer_properties>},
+      {"vkGetPhysicalDeviceExternalBufferProperties", wrap<get_external_properties>},
       {"vkGetPhysicalDeviceFeatures2", wrap<get_features>},
       {"vkGetPhysicalDeviceMemoryProperties", wrap<get_memory_properties>},
       {"vkGetPhysicalDeviceMemoryProperties2", wrap<get_memory_properties2>},
       {"vkGetPhysicalDeviceProperties", wrap<get_properties>},
+      {"vkGetPhysicalDeviceProperties2", wrap<get_properties2>},
       {"vkInvalidateMappedMemoryRanges", wrap<write_back_or_reload<false>>},
       {"vkMapMemory", wrap<map>},
   };

@@ -1,6 +1,8 @@
 // The driver on the card that discrete.cpp pretends to be.
 #include "discrete.hpp"
 
+#include <unistd.h>
+
 #include "fixture.hpp"
 
 namespace lamina::test {
@@ -23,10 +25,20 @@ class Discrete : public OnVulkan {
   }
 };
 
-TEST_F(Discrete, HasAHeapForEachUsefulMemoryType) {
+// On its variants.
+using Sharing = OnVulkan;
+using Awkward = OnVulkan;
+using Refusing = OnVulkan;
+
+void expect_the_usual_heaps(const Chain& chain) {
   std::vector<std::string> names;
   for (const lamina_heap_t& heap : chain.heaps()) names.emplace_back(heap.name);
   EXPECT_THAT(names, testing::ElementsAre("device", "host", "host_non_coherent", "device_mapped"));
+}
+
+TEST_F(Discrete, HasAHeapForEachUsefulMemoryType) {
+  expect_the_usual_heaps(chain);
+  EXPECT_EQ(chain.heaps().front().max_allocation_size, discrete::kLargestBuffer);
   const lamina_buffer_info_t info = chain.allocate({.size = 1}).info();
   EXPECT_EQ(info.host_address, nullptr);
   EXPECT_EQ(info.device_address, 0U);
@@ -80,6 +92,46 @@ TEST_F(Discrete, NonCoherentMemoryMovesOnlyOnFlushAndInvalidate) {
   check(api().buffer_invalidate(&mapping, 3, kSize - 3));
   EXPECT_EQ(Bytes(bytes + 3, bytes + kSize), Bytes(kSize - 3, 3));
   check(api().buffer_unmap(&mapping));
+}
+
+TEST_F(Sharing, OffersBothKindsOfExternalMemory) {
+  EXPECT_EQ(chain.heaps()[0].import_types, LAMINA_EXTERNAL_FD);
+  EXPECT_EQ(chain.heaps()[1].import_types, LAMINA_EXTERNAL_HOST_POINTER);
+}
+
+TEST_F(Sharing, PadsNoBufferPastTheLargest) {
+  const lamina_request_t request{.size = discrete::kLargestBuffer,
+                                 .export_type = LAMINA_EXTERNAL_FD};
+  lamina_block_t block{};
+  EXPECT_EQ(api().block_allocate(chain.get(), &request, nullptr, &block), LAMINA_OUT_OF_MEMORY);
+}
+
+TEST_F(Awkward, TheDevicesCoherentMemoryServesTheHost) {
+  expect_the_usual_heaps(chain);
+  EXPECT_TRUE(has_all(chain.heaps()[1].memory_type, LAMINA_MEMORY_HOST_LOCAL));
+  EXPECT_EQ(read_all(chain.allocate({.size = 999}, nullptr, ramp(999).data())), ramp(999));
+}
+
+TEST_F(Awkward, OffersNoSharingThatWouldFail) {
+  EXPECT_FALSE(chain.capability<lamina_sharing_table_t>());
+  EXPECT_FALSE(has_all(chain.heaps().front().export_types, LAMINA_EXTERNAL_FD));
+}
+
+TEST_F(Awkward, ImportsNothingBeyondTheHostsOwnPages) {
+  const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  if (page >= discrete::kLargePage) GTEST_SKIP() << "the system's pages are as large";
+  const Buffer storage = Chain::create("host").allocate(
+      {.size = discrete::kLargePage, .alignment = discrete::kLargePage});
+  auto* bytes = static_cast<uint8_t*>(storage.info().host_address);
+  const uint64_t rest = discrete::kLargePage - page;
+  EXPECT_THAT([&] { import_into(chain, bytes, rest); }, fails_with("whole pages of 64"));
+  EXPECT_THAT([&] { import_into(chain, bytes + page, rest); }, fails_with("whole pages of 64"));
+  import_into(chain, bytes + page - 1, rest - page + 2).fill(4);
+  EXPECT_EQ(bytes[rest], 4);
+}
+
+TEST_F(Refusing, OffersNoImport) {
+  for (const lamina_heap_t& heap : chain.heaps()) EXPECT_EQ(heap.import_types, 0U) << heap.name;
 }
 
 }  // namespace

@@ -124,13 +124,8 @@ TEST_F(Driver, ImportsHostMemoryThatIsNotAligned) {
     GTEST_SKIP() << "the device imports nothing";
   }
   Bytes bytes(20'000, 1);
-  const lamina_external_t external{.type = LAMINA_EXTERNAL_HOST_POINTER,
-                                   .address = reinterpret_cast<uintptr_t>(&bytes[4999]),
-                                   .size = 6};
-  lamina_buffer_t* imported = nullptr;
-  check(api().buffer_import(chain.get(), nullptr, &external, nullptr, nullptr, &imported));
-  const Buffer buffer(imported);
-  check(api().buffer_fill(imported, 0, 6, 0x0302, 2, LAMINA_HOST_STREAM));
+  const Buffer buffer = import_into(chain, &bytes[4999], 6);
+  check(api().buffer_fill(buffer.get(), 0, 6, 0x0302, 2, LAMINA_HOST_STREAM));
   EXPECT_EQ(Bytes(&bytes[4998], &bytes[5006]), (Bytes{1, 2, 3, 2, 3, 2, 3, 1}));
 }
 
@@ -143,15 +138,45 @@ TEST_F(Driver, SharesOnlyWhatAskedForItAndOnlyWithItsOwnDevice) {
   lamina_external_t external{};
   check(api().buffer_export(buffer.get(), LAMINA_EXTERNAL_FD, &external));
   const Descriptor descriptor(external.fd);
-  const auto import = [&] {
-    lamina_buffer_t* imported = nullptr;
-    check(api().buffer_import(chain.get(), nullptr, &external, nullptr, nullptr, &imported));
-    return Buffer(imported);
-  };
+  const auto import = [&] { return import_into(chain, external); };
   EXPECT_TRUE(read_all(import()) == ramp(kExportable.size));
   external.checksum = external.file_id = 0;
+  external.object_size += kMiB;
+  EXPECT_THAT(import, fails_with("pass the allocationSize"));
   external.device_uuid[0] ^= 1;
   EXPECT_THAT(import, fails_with("foreign"));
+
+  const Buffer of_host = Chain::create("host").allocate({.size = 8});
+  EXPECT_THAT([&] { Shared::of(chain, of_host.info().span); }, fails_with("another driver's"));
+}
+
+TEST_F(Driver, AnExporterAndItsImporterSeeEachOthersFillsAndCopies) {
+  if (!chain.capability<lamina_sharing_table_t>()) GTEST_SKIP() << "the device shares nothing";
+  const Buffer buffer = chain.allocate(kExportable);
+  const Chain importer = Chain::create("vulkan");
+  const Buffer imported = Shared::of(buffer).import_into(importer);
+  buffer.subspan(1, 101).fill(9);
+  imported.subspan(1, 101).copy_to(imported.subspan(303, 101));
+
+  Bytes expected(kExportable.size);
+  std::fill_n(&expected[1], 101, 9);
+  std::fill_n(&expected[303], 101, 9);
+  EXPECT_TRUE(read_all(buffer) == expected);
+}
+
+TEST_F(Driver, ImportsOnlyIntoABufferLikeTheExporters) {
+  if (!chain.capability<lamina_sharing_table_t>()) GTEST_SKIP() << "the device shares nothing";
+  const Buffer buffer = chain.allocate(kExportable, nullptr, ramp(kExportable.size).data());
+  if (buffer.info().device_address == 0) GTEST_SKIP() << "the device has no addresses";
+  const lamina_vulkan_device_t device = device_of(chain);
+  const auto read_through = [&](const char* device_address) {
+    const Chain adopted =
+        Chain::create(concat(spec_of(device), ",queue_family=", device.queue_family,
+                             ",device_address=", device_address));
+    return read_all(Shared::of(buffer).import_into(adopted));
+  };
+  EXPECT_TRUE(read_through("true") == ramp(kExportable.size));
+  EXPECT_THAT([&] { read_through("false"); }, fails_with("the same device_address="));
 }
 
 // For the validation layers to catch: two writes with no barrier between them.

@@ -6,6 +6,7 @@
 #include <vulkan/vulkan_core.h>
 
 #include <lamina/host.hpp>
+#include <sstream>
 
 namespace lamina::test {
 
@@ -29,6 +30,26 @@ inline lamina_vulkan_buffer_t native_of(const Chain& chain, const Buffer& buffer
   lamina_vulkan_buffer_t native{};
   check(vulkan->query_buffer(vulkan.context, &span, &native));
   return native;
+}
+
+// The host's spelling of a device, without its queues and features.
+inline std::string spec_of(const lamina_vulkan_device_t& device) {
+  std::ostringstream spec;
+  spec << "vulkan:instance=" << device.instance << ",physical_device=" << device.physical_device
+       << ",logical_device=" << reinterpret_cast<uintptr_t>(device.device);
+  return spec.str();
+}
+
+inline Buffer import_into(const Chain& chain, const lamina_external_t& external) {
+  lamina_buffer_t* imported = nullptr;
+  check(api().buffer_import(chain.get(), nullptr, &external, nullptr, nullptr, &imported));
+  return Buffer(imported);
+}
+
+inline Buffer import_into(const Chain& chain, void* bytes, uint64_t size) {
+  return import_into(chain, {.type = LAMINA_EXTERNAL_HOST_POINTER,
+                             .address = reinterpret_cast<uintptr_t>(bytes),
+                             .size = size});
 }
 
 inline Bytes read_all(const Buffer& buffer) {

@@ -10,6 +10,7 @@ namespace {
 
 // One for the host stream, and a few that other streams share. Each costs time and device memory.
 constexpr uint32_t kMostQueues = 4;
+constexpr uint32_t kOwnInstanceVersion = VK_API_VERSION_1_3;
 
 std::vector<VkQueueFamilyProperties> families_of(const Calls& vk, VkPhysicalDevice physical) {
   return list_of<VkQueueFamilyProperties>([&](uint32_t* count, auto* out) {
@@ -44,7 +45,7 @@ struct Process {
   Process() {
     const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                         .pEngineName = "Lamina",
-                                        .apiVersion = VK_API_VERSION_1_3};
+                                        .apiVersion = kOwnInstanceVersion};
     const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                     .pApplicationInfo = &application};
     const auto create =
@@ -146,8 +147,8 @@ Device::~Device() {
   if (owned_ && vk.DestroyDevice != nullptr) vk.DestroyDevice(handle, nullptr);
 }
 
-// Learns what the card offers.
-void Device::survey() {
+// Learns what the card offers to an instance that was made for `instance_version`.
+void Device::survey(uint32_t instance_version) {
   vk.GetPhysicalDeviceProperties(physical, &properties);
   if (properties.apiVersion < VK_API_VERSION_1_2) {
     throw Error(LAMINA_INCOMPATIBLE, properties.deviceName, " lacks Vulkan 1.2; update its driver");
@@ -174,7 +175,10 @@ void Device::survey() {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES, nullptr, UINT64_MAX};
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &identity};
   if (features.host_import) extend(all, import);
-  if (properties.apiVersion >= VK_API_VERSION_1_3) extend(all, buffers);
+  if (std::min(instance_version, properties.apiVersion) >= VK_API_VERSION_1_3 ||
+      offers(VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) {
+    extend(all, buffers);
+  }
   vk.GetPhysicalDeviceProperties2(physical, &all);
   host_import_alignment = import.minImportedHostPointerAlignment;
   largest_buffer = std::min(identity.maxMemoryAllocationSize, buffers.maxBufferSize);
@@ -185,7 +189,7 @@ void Device::survey() {
 }
 
 void Device::create() {
-  survey();
+  survey(kOwnInstanceVersion);
   const auto families = families_of(vk, physical);
   for (uint32_t index = 0; index < families.size(); ++index) {
     const uint32_t usable = std::min(compute_queues(families[index]), kMostQueues);
@@ -231,7 +235,7 @@ void Device::adopt(const Options& options) {
   if (std::find(cards.begin(), cards.end(), physical) == cards.end()) {
     throw Error(LAMINA_INVALID_ARGUMENT, "option 'physical_device' is no device of that instance");
   }
-  survey();
+  survey(VK_API_VERSION_1_2);
   const auto families = families_of(vk, physical);
   const uint32_t offered =
       queue_family < families.size() ? compute_queues(families[queue_family]) : 0;

@@ -61,7 +61,7 @@ class Device {
  private:
   void create();
   void adopt(const Options& options);
-  void survey();
+  void survey(uint32_t instance_version);
   Budget budget_locked(uint32_t memory_heap) const;
 
   bool owned_ = false;

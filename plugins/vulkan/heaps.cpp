@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <lamina/block.hpp>
+#include <optional>
 
 namespace lamina::vulkan {
 namespace {
@@ -41,28 +42,39 @@ uint32_t memory_type_of(VkMemoryPropertyFlags flags) {
   return type;
 }
 
-VkMemoryRequirements requirements_of_any_buffer(const Device& device) {
-  const VkBufferCreateInfo info{
-      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = 1, .usage = buffer_usage(device)};
-  VkBuffer buffer = nullptr;
-  require(device.vk.CreateBuffer(device.handle, &info, nullptr, &buffer), "vkCreateBuffer");
+// Vulkan gives every size the same alignment and memory types.
+VkMemoryRequirements requirements_of_any_buffer(const Device& device,
+                                                VkExternalMemoryHandleTypeFlags external) {
+  VkBuffer buffer = make_buffer(device, 1, external);
   VkMemoryRequirements requirements{};
   device.vk.GetBufferMemoryRequirements(device.handle, buffer, &requirements);
   device.vk.DestroyBuffer(device.handle, buffer, nullptr);
   return requirements;
 }
 
-bool shares_descriptors(const Device& device) {
-  if (!device.features.memory_fd) return false;
+// An extension alone does not promise that buffers can use its handles.
+bool buffers_allow(const Device& device, VkExternalMemoryHandleTypeFlagBits handle_type,
+                   VkExternalMemoryFeatureFlags wanted) {
   const VkPhysicalDeviceExternalBufferInfo info{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_BUFFER_INFO,
       .usage = buffer_usage(device),
-      .handleType = VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT};
+      .handleType = handle_type};
   VkExternalBufferProperties answer{VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES};
   device.vk.GetPhysicalDeviceExternalBufferProperties(device.physical, &info, &answer);
-  return has_all(
-      answer.externalMemoryProperties.externalMemoryFeatures,
-      VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT | VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT);
+  return has_all(answer.externalMemoryProperties.externalMemoryFeatures, wanted);
+}
+
+bool imports_host_memory(const Device& device) {
+  return device.features.host_import &&
+         buffers_allow(device, kHostAllocation, VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT);
+}
+
+bool shares_descriptors(const Device& device, uint32_t vulkan_type) {
+  return device.features.memory_fd &&
+         buffers_allow(device, kOpaqueFd,
+                       VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT |
+                           VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT) &&
+         (requirements_of_any_buffer(device, kOpaqueFd).memoryTypeBits >> vulkan_type & 1U) != 0;
 }
 
 Heap describe_heap(const Device& device, const Kind& kind, uint32_t vulkan_type,
@@ -84,7 +96,7 @@ Heap describe_heap(const Device& device, const Kind& kind, uint32_t vulkan_type,
   kind.name.copy(heap.name, sizeof(heap.name) - 1);
   if (visible) heap.export_types |= LAMINA_EXTERNAL_HOST_POINTER;
   if (device.features.device_address) heap.export_types |= LAMINA_EXTERNAL_DEVICE_POINTER;
-  if (device.features.host_import && has_all(heap.memory_type, LAMINA_MEMORY_HOST_LOCAL)) {
+  if (has_all(heap.memory_type, LAMINA_MEMORY_HOST_LOCAL) && imports_host_memory(device)) {
     heap.import_types |= LAMINA_EXTERNAL_HOST_POINTER;
   }
   return {heap, vulkan_type};
@@ -103,40 +115,53 @@ VkBufferUsageFlags buffer_usage(const Device& device) {
                                         : kAlways;
 }
 
+VkBuffer make_buffer(const Device& device, uint64_t size,
+                     VkExternalMemoryHandleTypeFlags external) {
+  const VkExternalMemoryBufferCreateInfo handles{
+      VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, nullptr, external};
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .pNext = external != 0 ? &handles : nullptr,
+                                .size = size,
+                                .usage = buffer_usage(device)};
+  VkBuffer buffer = nullptr;
+  require(device.vk.CreateBuffer(device.handle, &info, nullptr, &buffer), "vkCreateBuffer");
+  return buffer;
+}
+
 Vector<Heap> find_heaps(const Device& device, HostMemory memory) {
-  const VkMemoryRequirements requirements = requirements_of_any_buffer(device);
-  Vector<Heap> heaps(memory);
+  const VkMemoryRequirements requirements = requirements_of_any_buffer(device, 0);
   // Of the types with the same flags, Vulkan lists the fastest first.
-  const auto add = [&](const Kind& kind, VkMemoryPropertyFlags flags) {
+  const auto find = [&](VkMemoryPropertyFlags flags) -> std::optional<uint32_t> {
     for (uint32_t type = 0; type < device.memory.memoryTypeCount; ++type) {
       if ((requirements.memoryTypeBits >> type & 1U) == 0) continue;
-      if (device.memory.memoryTypes[type].propertyFlags != flags) continue;
-      heaps.push_back(describe_heap(device, kind, type, requirements.alignment));
-      return;
+      if (device.memory.memoryTypes[type].propertyFlags == flags) return type;
     }
+    return std::nullopt;
+  };
+  Vector<Heap> heaps(memory);
+  const auto add = [&](const Kind& kind, std::optional<uint32_t> type) {
+    if (type) heaps.push_back(describe_heap(device, kind, *type, requirements.alignment));
   };
 
   auto next = kDeviceKinds.begin();
   for (; next != kDeviceKinds.end() && heaps.empty(); ++next) {
-    add({"device", next->flags}, next->flags);
+    add({"device", next->flags}, find(next->flags));
   }
   if (heaps.empty()) {
     throw Error(LAMINA_INCOMPATIBLE, device.properties.deviceName,
                 " has no device-local memory for buffers; choose another with device=");
   }
-  // Where all memory is the device's, some of it serves as the host's too.
-  const auto* types = device.memory.memoryTypes;
-  const bool is_unified = std::all_of(types, types + device.memory.memoryTypeCount, [](auto type) {
-    return has_all(type.propertyFlags, kLocal);
-  });
+  // Vulkan promises a coherent type, but it may be the device's. That then serves the host too.
+  const bool is_unified = !find(kVisible | kCoherent) && !find(kVisible | kCoherent | kCached);
   for (Kind kind : kHostKinds) {
     if (heaps.size() == 1) kind.name = "host";
-    add(kind, is_unified ? kind.flags | kLocal : kind.flags);
+    const auto hosts_own = find(kind.flags);
+    add(kind, hosts_own || !is_unified ? hosts_own : find(kind.flags | kLocal));
   }
   // After the host's, because the window onto a card's memory is small and slow to read.
-  for (; next != kDeviceKinds.end(); ++next) add(*next, next->flags);
+  for (; next != kDeviceKinds.end(); ++next) add(*next, find(next->flags));
 
-  if (shares_descriptors(device)) {
+  if (shares_descriptors(device, heaps.front().vulkan_type)) {
     // An import must have the exporter's memory type, so only one type is shared.
     for (Heap& heap : heaps) {
       if (heap.vulkan_type != heaps.front().vulkan_type) continue;

@@ -1,5 +1,7 @@
 #include "memory.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <lamina/external.hpp>
@@ -7,13 +9,11 @@
 namespace lamina::vulkan {
 namespace {
 
-constexpr auto kOpaqueFd = VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT;
-constexpr auto kHostAllocation = VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT;
-
 // What travels in `lamina_external_t::handle`. All zero for memory that Lamina did not export.
 struct Origin {
   std::array<uint8_t, VK_UUID_SIZE> driver_uuid;
   uint64_t buffer_size;
+  uint64_t buffer_usage;
 };
 
 bool same_uuid(const uint8_t* left, const uint8_t* right) {
@@ -62,19 +62,12 @@ uint64_t Allocation::allocate_aligned(const Heap& heap, const lamina_request_t& 
 }
 
 void Allocation::allocate(const Heap& heap, const lamina_request_t& request, uint64_t size) {
-  if (size > heap.description.max_allocation_size) {
-    throw Error(LAMINA_OUT_OF_MEMORY, "the block is larger than a VkBuffer of its heap may be");
-  }
   exportable_ = request.export_type == LAMINA_EXTERNAL_FD;
   VkMemoryRequirements needs = create_buffer(size, exportable_ ? kOpaqueFd : 0);
   // An importer can reach the slack too, and only a buffer over it can clear it.
   if (exportable_ && needs.size != size) {
     reset();
     needs = create_buffer(needs.size, kOpaqueFd);
-  }
-  if ((needs.memoryTypeBits >> heap.vulkan_type & 1U) == 0) {
-    throw Error(LAMINA_UNSUPPORTED, "this device cannot export the memory of heap '",
-                heap.description.name, "'; allocate without LAMINA_USAGE_SHARING_EXPORT");
   }
   const VkExportMemoryAllocateInfo exported{VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO, nullptr,
                                             kOpaqueFd};
@@ -89,6 +82,13 @@ void Allocation::allocate(const Heap& heap, const lamina_request_t& request, uin
 uint64_t Allocation::import_host_memory(const Heap& heap, const lamina_external_t& external) {
   const uint64_t lead = external.address % device_.host_import_alignment;
   const uint64_t size = align_up(lead + external.size, device_.host_import_alignment);
+  // The device's pages may be larger than the system's, and what lies beyond those may be unmapped.
+  const auto page = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  if (lead >= page || size - lead - external.size >= page) {
+    throw Error(LAMINA_UNSUPPORTED, "this device imports only whole pages of ",
+                format_size(device_.host_import_alignment),
+                "; align the memory's start and size to that, or copy it");
+  }
   if (size > device_.largest_buffer) {
     throw Error(LAMINA_OUT_OF_RANGE, "this device imports at most ",
                 format_size(device_.largest_buffer), " at once; import the memory in parts");
@@ -132,10 +132,18 @@ uint64_t Allocation::import_descriptor(const Heap& heap, const lamina_request_t&
                 device_.properties.deviceName, " with this Vulkan driver; import it with the ",
                 "device= that exported it");
   }
-  // A dedicated allocation accepts only a buffer like the exporter's.
+  // A dedicated allocation accepts only a buffer like the exporter's, which fills it exactly.
+  if (is_ours && origin.buffer_usage != buffer_usage(device_)) {
+    throw Error(LAMINA_UNSUPPORTED, "only one of the exporter and this chain has device ",
+                "addresses; give both the same device_address=");
+  }
+  const bool dedicated = has_all(piece.flags, LAMINA_OBJECT_DEDICATED);
   const uint64_t size = is_ours ? origin.buffer_size : piece.object_size;
-  if (size > heap.description.max_allocation_size || piece.offset + piece.size > size ||
-      create_buffer(size, kOpaqueFd).size > piece.object_size) {
+  const auto fits = [&](uint64_t needed) {
+    return dedicated ? needed == piece.object_size : needed <= piece.object_size;
+  };
+  if (std::max(size, piece.object_size) > heap.description.max_allocation_size ||
+      piece.offset + piece.size > size || !fits(create_buffer(size, kOpaqueFd).size)) {
     throw Error(LAMINA_OUT_OF_RANGE,
                 "the handle's sizes do not describe a VkBuffer in its memory; ",
                 "pass the allocationSize as object_size");
@@ -145,7 +153,7 @@ uint64_t Allocation::import_descriptor(const Heap& heap, const lamina_request_t&
                                        kOpaqueFd, descriptor.get()};
   obtain_memory(
       {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &import, piece.object_size, heap.vulkan_type},
-      has_all(piece.flags, LAMINA_OBJECT_DEDICATED), 0);
+      dedicated, 0);
   descriptor.release();  // Vulkan owns it now
   bind();
   map_if_visible(heap);
@@ -172,22 +180,19 @@ lamina_external_t Allocation::export_descriptor(const lamina_span_t& span) const
                         .format = LAMINA_FORMAT_VULKAN,
                         .flags = LAMINA_OBJECT_DEDICATED};
   std::memcpy(out.device_uuid, device_.identity.deviceUUID, VK_UUID_SIZE);
-  const Origin origin{std::to_array(device_.identity.driverUUID), buffer_size_};
+  const Origin origin{std::to_array(device_.identity.driverUUID), buffer_size_,
+                      buffer_usage(device_)};
   std::memcpy(out.handle, &origin, sizeof(origin));
   return out;
 }
 
 VkMemoryRequirements Allocation::create_buffer(uint64_t size,
                                                VkExternalMemoryHandleTypeFlags external) {
-  const VkExternalMemoryBufferCreateInfo handles{
-      VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, nullptr, external};
-  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                                .pNext = external != 0 ? &handles : nullptr,
-                                .size = size,
-                                .usage = buffer_usage(device_)};
-  VkBuffer made = nullptr;
-  require(device_.vk.CreateBuffer(device_.handle, &info, nullptr, &made), "vkCreateBuffer");
-  buffer_ = made;
+  if (size > device_.largest_buffer) {
+    throw Error(LAMINA_OUT_OF_MEMORY, "with its padding, the block is too large for a VkBuffer");
+  }
+  buffer_ = make_buffer(device_, size, external);
+  is_shared_ = external == kOpaqueFd;
   buffer_size_ = size;
   VkMemoryRequirements needs{};
   device_.vk.GetBufferMemoryRequirements(device_.handle, buffer_, &needs);

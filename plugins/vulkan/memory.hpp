@@ -25,6 +25,8 @@ class Allocation {
   VkBuffer buffer() const { return buffer_; }
   VkDeviceMemory memory() const { return memory_; }
   uint64_t held_bytes() const { return held_bytes_; }
+  // Whether it is exportable as a descriptor, or was imported from one.
+  bool is_shared() const { return is_shared_; }
   // NULL unless the host can reach the bytes with no flush or invalidate.
   std::byte* coherent_bytes() const { return coherent_ ? host_address_ : nullptr; }
 
@@ -59,6 +61,7 @@ class Allocation {
   uint32_t vulkan_type_ = 0;
   bool coherent_ = false;
   bool exportable_ = false;
+  bool is_shared_ = false;
 };
 
 }  // namespace lamina::vulkan

@@ -6,6 +6,27 @@
 #include <numeric>
 
 namespace lamina::vulkan {
+namespace {
+
+// Records a change of the queue family that owns the span, if it is shared.
+void hand_over(const Calls& vk, VkCommandBuffer commands, const lamina_span_t& span, uint32_t from,
+               uint32_t to) {
+  const Allocation& allocation = Allocation::of(span);
+  if (!allocation.is_shared()) return;
+  const VkBufferMemoryBarrier barrier{
+      .sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
+      .srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT,
+      .dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT,
+      .srcQueueFamilyIndex = from,
+      .dstQueueFamilyIndex = to,
+      .buffer = allocation.buffer(),
+      .offset = span.offset,
+      .size = span.size};
+  vk.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+                        VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, 0, 0, nullptr, 1, &barrier, 0, nullptr);
+}
+
+}  // namespace
 
 Scratch::Scratch(Device& device, const Vector<Heap>& heaps) : allocation_(device) {
   const auto heap = std::find_if(heaps.begin(), heaps.end(), [](const Heap& candidate) {
@@ -37,6 +58,22 @@ lamina_capability_t Transfer::capability() {
   return {&kTable, this};
 }
 
+// Shared memory keeps its bytes from one user to the next only if each acquires and releases it.
+// The driver never learns when another will use it, so it owns the memory for one batch at a time.
+template <class Record>
+void Transfer::run(lamina_stream_t* stream, std::initializer_list<lamina_span_t> spans,
+                   Record record) {
+  streams_.run(stream, [&](VkCommandBuffer commands) {
+    for (const lamina_span_t& span : spans) {
+      hand_over(device_.vk, commands, span, VK_QUEUE_FAMILY_EXTERNAL, device_.queue_family);
+    }
+    record(commands);
+    for (const lamina_span_t& span : spans) {
+      hand_over(device_.vk, commands, span, device_.queue_family, VK_QUEUE_FAMILY_EXTERNAL);
+    }
+  });
+}
+
 // vkCmdFillBuffer takes only whole, aligned words. Each byte around them is copied from the scratch
 // buffer's table, which never changes and so serves any number of fills in flight.
 lamina_status_t Transfer::fill(const lamina_span_t* target, uint32_t pattern, uint32_t pattern_size,
@@ -58,50 +95,45 @@ lamina_status_t Transfer::fill(const lamina_span_t* target, uint32_t pattern, ui
   }
   for (uint64_t at = words_end; at < end; ++at) edges[edge_count++] = {byte_at(at), at, 1};
 
-  streams_.run(stream, [&](VkCommandBuffer commands) {
+  run(stream, {*target}, [&](VkCommandBuffer commands) {
     if (words_start != words_end) {
-      vk_.CmdFillBuffer(commands, buffer, words_start, words_end - words_start, word);
+      device_.vk.CmdFillBuffer(commands, buffer, words_start, words_end - words_start, word);
     }
     if (edge_count != 0) {
-      vk_.CmdCopyBuffer(commands, scratch_.buffer(), buffer, edge_count, edges.data());
+      device_.vk.CmdCopyBuffer(commands, scratch_.buffer(), buffer, edge_count, edges.data());
     }
   });
   return LAMINA_OK;
-}
-
-void Transfer::queue_copy(VkBuffer source, VkBuffer target, const VkBufferCopy& region,
-                          lamina_stream_t* stream) {
-  streams_.run(stream, [&](VkCommandBuffer commands) {
-    vk_.CmdCopyBuffer(commands, source, target, 1, &region);
-  });
 }
 
 lamina_status_t Transfer::copy(const lamina_span_t* source, const lamina_span_t* target,
                                lamina_stream_t* stream) {
-  queue_copy(Allocation::of(*source).buffer(), Allocation::of(*target).buffer(),
-             {source->offset, target->offset, target->size}, stream);
+  VkBuffer from = Allocation::of(*source).buffer();
+  VkBuffer to = Allocation::of(*target).buffer();
+  const VkBufferCopy region{source->offset, target->offset, target->size};
+  run(stream, {*source, *target},
+      [&](VkCommandBuffer commands) { device_.vk.CmdCopyBuffer(commands, from, to, 1, &region); });
   return LAMINA_OK;
 }
 
 lamina_status_t Transfer::read(const lamina_span_t* source, void* target) {
-  const Allocation& allocation = Allocation::of(*source);
-  if (const std::byte* bytes = allocation.coherent_bytes()) {
+  if (const std::byte* bytes = Allocation::of(*source).coherent_bytes()) {
     std::memcpy(target, bytes + source->offset, source->size);
     return LAMINA_OK;
   }
   const std::lock_guard lock(staging_mutex_);
   for (uint64_t done = 0; done < source->size; done += Scratch::kStagingSize) {
     const uint64_t size = std::min(Scratch::kStagingSize, source->size - done);
-    queue_copy(allocation.buffer(), scratch_.buffer(),
-               {source->offset + done, Scratch::kStagingOffset, size}, LAMINA_HOST_STREAM);
+    const lamina_span_t part = slice(*source, done, size);
+    const lamina_span_t staged = scratch_.staging_span(size);
+    copy(&part, &staged, LAMINA_HOST_STREAM);
     std::memcpy(static_cast<std::byte*>(target) + done, scratch_.staging(), size);
   }
   return LAMINA_OK;
 }
 
 lamina_status_t Transfer::write(const void* source, const lamina_span_t* target) {
-  const Allocation& allocation = Allocation::of(*target);
-  if (std::byte* bytes = allocation.coherent_bytes()) {
+  if (std::byte* bytes = Allocation::of(*target).coherent_bytes()) {
     std::memcpy(bytes + target->offset, source, target->size);
     return LAMINA_OK;
   }
@@ -109,8 +141,9 @@ lamina_status_t Transfer::write(const void* source, const lamina_span_t* target)
   for (uint64_t done = 0; done < target->size; done += Scratch::kStagingSize) {
     const uint64_t size = std::min(Scratch::kStagingSize, target->size - done);
     std::memcpy(scratch_.staging(), static_cast<const std::byte*>(source) + done, size);
-    queue_copy(scratch_.buffer(), allocation.buffer(),
-               {Scratch::kStagingOffset, target->offset + done, size}, LAMINA_HOST_STREAM);
+    const lamina_span_t staged = scratch_.staging_span(size);
+    const lamina_span_t part = slice(*target, done, size);
+    copy(&staged, &part, LAMINA_HOST_STREAM);
   }
   return LAMINA_OK;
 }

@@ -17,6 +17,9 @@ class Scratch {
 
   VkBuffer buffer() const { return allocation_.buffer(); }
   std::byte* staging() const { return staging_; }
+  lamina_span_t staging_span(uint64_t size) const {
+    return slice(allocation_.whole().span, kStagingOffset, size);
+  }
 
  private:
   Allocation allocation_;
@@ -25,23 +28,24 @@ class Scratch {
 
 class Transfer {
  public:
-  Transfer(const Calls& vk, const Scratch& scratch, Streams& streams)
-      : vk_(vk), scratch_(scratch), streams_(streams) {}
+  Transfer(const Device& device, const Scratch& scratch, Streams& streams)
+      : device_(device), scratch_(scratch), streams_(streams) {}
 
   lamina_capability_t capability();
   lamina_status_t fill(const lamina_span_t* target, uint32_t pattern, uint32_t pattern_size,
                        lamina_stream_t* stream);
 
  private:
-  void queue_copy(VkBuffer source, VkBuffer target, const VkBufferCopy& region,
-                  lamina_stream_t* stream);
+  // Queues what `record` records, which uses only `spans`.
+  template <class Record>
+  void run(lamina_stream_t* stream, std::initializer_list<lamina_span_t> spans, Record record);
 
   lamina_status_t copy(const lamina_span_t* source, const lamina_span_t* target,
                        lamina_stream_t* stream);
   lamina_status_t read(const lamina_span_t* source, void* target);
   lamina_status_t write(const void* source, const lamina_span_t* target);
 
-  const Calls& vk_;
+  const Device& device_;
   const Scratch& scratch_;
   Streams& streams_;
   std::mutex staging_mutex_;

@@ -24,7 +24,7 @@ class Driver {
         allocations_(memory_),
         scratch_(*device_, heaps_),
         streams_(*device_, memory_),
-        transfer_(device_->vk, scratch_, streams_) {}
+        transfer_(*device_, scratch_, streams_) {}
 
   lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* /*stream*/,
                            lamina_block_t& out) {
@@ -100,6 +100,14 @@ class Driver {
   }
 
  private:
+  // For a span that comes straight from the host.
+  const Allocation& live(const lamina_span_t& span) {
+    const std::lock_guard lock(mutex_);
+    if (allocations_.contains(span.handle)) return Allocation::of(span);
+    throw Error(LAMINA_INVALID_ARGUMENT, "the span is empty, freed or another driver's; ",
+                "pass the span of a live block of this chain");
+  }
+
   void query_info(lamina_device_info_t* out) {
     *out = {};
     const uint32_t number = device_->properties.apiVersion;
@@ -125,7 +133,7 @@ class Driver {
     if (!has_all(types, LAMINA_EXTERNAL_FD)) {
       return fail(LAMINA_UNSUPPORTED, "Vulkan has no IPC handles; ask for LAMINA_EXTERNAL_FD");
     }
-    *out = Allocation::of(*span).export_descriptor(*span);
+    *out = live(*span).export_descriptor(*span);
     return LAMINA_OK;
   }
 
@@ -135,12 +143,7 @@ class Driver {
   }
 
   lamina_status_t query_buffer(const lamina_span_t* span, lamina_vulkan_buffer_t* out) {
-    const std::lock_guard lock(mutex_);
-    if (!allocations_.contains(span->handle)) {
-      return fail(LAMINA_INVALID_ARGUMENT, "the span is empty, freed or another driver's; ",
-                  "pass the span of a live block of this chain");
-    }
-    const Allocation& allocation = Allocation::of(*span);
+    const Allocation& allocation = live(*span);
     *out = {reinterpret_cast<uint64_t>(allocation.buffer()),
             reinterpret_cast<uint64_t>(allocation.memory()), span->offset, span->size};
     return LAMINA_OK;

@@ -21,7 +21,7 @@ add_dependencies(lamina-vulkan-bench lamina_plugins)
 
 if(TARGET lamina_vulkan_discrete)
   add_dependencies(lamina-vulkan-bench lamina_vulkan_discrete)
-  lamina_add_lavapipe_check(bench DISCRETE ENVIRONMENT LAMINA_DISCRETE_UNBUDGETED=1
+  lamina_add_lavapipe_check(bench DISCRETE ENVIRONMENT LAMINA_DISCRETE_VARIANT=unbudgeted
     COMMAND $<TARGET_FILE:lamina-vulkan-bench> --divide 16
             ${PROJECT_SOURCE_DIR}/samples/traces/llama_lora_varlen.csv.gz)
 endif()
