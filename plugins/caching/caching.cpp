@@ -77,7 +77,11 @@ class Caching {
   }
 
   lamina_status_t trim(uint64_t target_bytes) {
-    return evict([&] { return statistics_.held_bytes() > target_bytes ? oldest() : nullptr; });
+    std::unique_lock lock(lock_);
+    uint64_t left = held_count_;  // a bound, because other threads may keep freeing
+    lock.unlock();
+    return evict(
+        [&] { return left-- > 0 && statistics_.held_bytes() > target_bytes ? oldest() : nullptr; });
   }
 
   void query_statistics(uint32_t flags, lamina_statistics_t& out) {
@@ -147,6 +151,9 @@ class Caching {
       const lamina_status_t status =
           evict([&] { return pool->has_room_for(request.size) ? nullptr : pool->oldest(); });
       if (status != LAMINA_OK) return status;
+    } else if ((request.flags & LAMINA_REQUEST_PLACED) != 0) {
+      // To the upstream, a place that is idle here is still in use.
+      if (const lamina_status_t status = trim(0)) return status;
     }
     Record* record = open_record(pool, request);
     const lamina_status_t status = upstream_.allocate(request, stream, record->block);
@@ -157,6 +164,7 @@ class Caching {
       return status;
     }
     held_.push(record);
+    ++held_count_;
     out = record->block;
     out.cookie = record;
     statistics_.acquired(out);
@@ -226,6 +234,7 @@ class Caching {
     const lamina_block_t block = record->block;
     statistics_.released(block);
     held_.remove(record);
+    --held_count_;
     close_record(record);
     return block;
   }
@@ -250,6 +259,7 @@ class Caching {
   Vector<Pool> pools_;
   RecordPool<Record> records_;
   Held held_;
+  uint64_t held_count_ = 0;
   uint64_t clock_ = 0;
   Statistics statistics_;
 };

@@ -235,6 +235,31 @@ TEST_F(Caching, TrimStopsAtItsTargetOldestFirstAcrossPools) {
   EXPECT_THAT(evicted_sizes(), ElementsAre(3000, 1000));
 }
 
+TEST_F(Caching, ATrimEndsThoughOthersKeepFreeing) {
+  stack("caching");
+  cycle({.size = 1000});
+  int refills = 0;
+  bool refilling = false;
+  spy_.on_call = [&] {
+    if (refills < 100 && !std::exchange(refilling, true)) {
+      ++refills;
+      cycle({.size = 1000});
+      refilling = false;
+    }
+    return LAMINA_OK;
+  };
+  chain_.trim();
+  spy_.on_call = nullptr;
+  EXPECT_THAT(refills, testing::AnyOf(1, 2));
+}
+
+TEST_F(Caching, AFreedBlockCanBePlacedAgainOverAHoldingArena) {
+  stack("arena:mode=slabs,hold=true+caching");
+  const lamina_block_t freed = cycle({.size = 1000});
+  const lamina_request_t again{.size = 1000, .flags = LAMINA_REQUEST_PLACED, .place = &freed.span};
+  EXPECT_EQ(place(cycle(again)), place(freed));
+}
+
 TEST_F(Caching, ALiveBufferOutlastsTheChainsHandle) {
   stack("caching");
   const Buffer buffer = chain_.allocate({.size = 1000});
