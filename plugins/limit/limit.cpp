@@ -77,9 +77,10 @@ class Limit {
 
   lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream) {
     const lamina_status_t status = upstream_.free(block, stream);
+    // Refunding a bad free, such as a second one, would let the budget be passed.
+    if (status == LAMINA_INVALID_ARGUMENT) return status;
     const std::lock_guard lock(lock_);
-    // A bad free that `debug` refuses beneath must not wrap the count round.
-    used_ -= std::min(used_, cost_of(block.memory_type, block.flags, block.span.size));
+    used_ -= cost_of(block.memory_type, block.flags, block.span.size);
     statistics_.freed(block);
     statistics_.released(block);
     return status;

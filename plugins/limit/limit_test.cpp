@@ -91,6 +91,16 @@ TEST_F(Limit, RefundsAFailedAllocation) {
   EXPECT_EQ(counters().allocations, 0U);
 }
 
+TEST_F(Limit, AFreeThatIsRefusedBeneathRefundsNothing) {
+  stack("caching+limit:10000");
+  const lamina_block_t live = get(3000);
+  const lamina_block_t freed = cycle({.size = 7000});
+  EXPECT_EQ(api().block_free(chain_.get(), &freed, nullptr), LAMINA_INVALID_ARGUMENT);
+  EXPECT_EQ(counters().live_bytes, 3000U);
+  EXPECT_EQ(try_cycle(7001), LAMINA_OUT_OF_MEMORY);
+  put(live);
+}
+
 TEST_F(Limit, HostMemoryAndImportsAreFree) {
   stack("limit:0");
   cycle({.size = 4096, .memory_type = LAMINA_MEMORY_HOST_LOCAL});
