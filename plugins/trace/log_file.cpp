@@ -17,25 +17,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A write past the process's limit on file size raises SIGXFSZ, which would kill it.
-class SizeSignalBlock {
+// A write past the limit on file size, or to a pipe with no reader, would kill the process.
+class WriteSignalBlock {
  public:
-  SizeSignalBlock() {
-    sigemptyset(&signal_);
-    sigaddset(&signal_, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &signal_, &before_);
+  WriteSignalBlock() {
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGXFSZ);
+    sigaddset(&signals_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &signals_, &before_);
   }
-  SizeSignalBlock(const SizeSignalBlock&) = delete;
-  SizeSignalBlock& operator=(const SizeSignalBlock&) = delete;
-  ~SizeSignalBlock() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+  WriteSignalBlock(const WriteSignalBlock&) = delete;
+  WriteSignalBlock& operator=(const WriteSignalBlock&) = delete;
+  ~WriteSignalBlock() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
   void discard_raised() const {
     const timespec no_wait{};
-    sigtimedwait(&signal_, nullptr, &no_wait);
+    sigtimedwait(&signals_, nullptr, &no_wait);
   }
 
  private:
-  sigset_t signal_{};
+  sigset_t signals_{};
   sigset_t before_{};
 };
 
@@ -73,8 +74,9 @@ LogFile::LogFile(std::string_view pattern, uint32_t device) {
   if (wanted.empty() || fs::is_directory(wanted, absent)) {
     wanted /= expand("lamina.%p.dev%d.csv", device);
   }
-  // A device such as /dev/null has no contents to lose.
-  const int creation = fs::is_character_file(wanted, absent) ? 0 : O_CREAT | O_EXCL;
+  // A pipe, or a device such as /dev/null, has no contents to lose.
+  const bool is_stream = fs::is_fifo(wanted, absent) || fs::is_character_file(wanted, absent);
+  const int creation = is_stream ? 0 : O_CREAT | O_EXCL;
   fs::path path = wanted;
   int error = 0;
   for (unsigned attempt = 1;; ++attempt) {
@@ -102,7 +104,7 @@ LogFile::~LogFile() {
 
 void LogFile::append(std::string_view line) noexcept {
   if (descriptor_ < 0) return;
-  const SizeSignalBlock block;
+  const WriteSignalBlock block;
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t written = write(descriptor_, rest.data(), rest.size());
     if (written > 0) {
@@ -118,7 +120,7 @@ void LogFile::append(std::string_view line) noexcept {
 
 void LogFile::stop(int error) noexcept {
   if (descriptor_ >= 0) {
-    // Drops the part of a line that did fit. A device has no length to cut, which is no matter.
+    // Drops the part of a line that did fit. This fails harmlessly on a pipe or a device.
     [[maybe_unused]] const int cut = ftruncate(descriptor_, static_cast<off_t>(length_));
     close(std::exchange(descriptor_, -1));
   }

@@ -18,8 +18,9 @@
 namespace lamina::trace {
 namespace {
 
-// Stand-ins for blocks without an address start here, where no process or device has memory.
-constexpr uint64_t kFirstStandIn = uint64_t{0xF} << 60;
+// Stand-ins for blocks without an address start here, where no process or device has memory. The
+// top bit stays clear, since older versions of RMM read a pointer as a signed number.
+constexpr uint64_t kFirstStandIn = uint64_t{0x7} << 60;
 constexpr uint64_t kStandInStep = 256;
 
 struct Record {
@@ -37,6 +38,14 @@ uint64_t stream_label(lamina_stream_t* stream) {
     api().stream_unpin(stream);
   }
   return is_null ? 0 : (uint64_t{stream->index} + 1) << 8;
+}
+
+// Asks the kernel once for each thread, and again in a forked child.
+pid_t thread_id(pid_t process) {
+  thread_local pid_t known_in = 0;
+  thread_local pid_t thread = 0;
+  if (std::exchange(known_in, process) != process) thread = gettid();
+  return thread;
 }
 
 class Trace {
@@ -107,20 +116,20 @@ class Trace {
   using Clock = std::chrono::steady_clock;
 
   void write_line(const char* action, uint64_t pointer, uint64_t size, uint64_t stream) {
-    static thread_local const int thread = gettid();
     const int64_t micros = (Clock::now() - start_) / std::chrono::microseconds(1);
     const auto seconds = static_cast<int>(micros / 1'000'000 % 86'400);
     std::array<char, 160> line{};
     const int length = std::snprintf(line.data(), line.size(),
                                      "%d,%02d:%02d:%02d.%06d,%s,%p,%" PRIu64 ",0x%" PRIx64 "\n",
-                                     thread, seconds / 3600, seconds / 60 % 60, seconds % 60,
-                                     static_cast<int>(micros % 1'000'000), action,
+                                     thread_id(process_), seconds / 3600, seconds / 60 % 60,
+                                     seconds % 60, static_cast<int>(micros % 1'000'000), action,
                                      reinterpret_cast<void*>(pointer), size, stream);
     file_.append({line.data(), static_cast<size_t>(length)});
   }
 
   Upstream upstream_;
   Profiler profiler_;
+  pid_t process_ = getpid();
   Clock::time_point start_ = Clock::now();
   std::mutex mutex_;  // guards all that follows
   RecordPool<Record> records_;

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -134,6 +136,8 @@ TEST_F(Trace, PagesGetPointersOfTheirOwn) {
   put(first);
   EXPECT_EQ(counters().allocations, 2U);
   expect_faithful_log();
+  // As older versions of RMM read them.
+  for (const Line& line : read_log(log_)) EXPECT_GT(std::stoll(line.pointer, nullptr, 16), 0);
 }
 
 TEST_F(Trace, SeesEveryByteBeneathAnArenaOrAPool) {
@@ -213,6 +217,21 @@ TEST_F(Trace, AFullDiskFailsNothing) {
   EXPECT_EQ(counters().allocations, 1U);
 }
 
+TEST_F(Trace, WritesToAPipeAndOutlivesItsReader) {
+  ASSERT_EQ(mkfifo(log_.c_str(), 0600), 0);
+  const int reader = open(log_.c_str(), O_RDONLY | O_NONBLOCK);
+  stack(trace_to(log_));
+  cycle({.size = 1234});
+  std::array<char, 1024> text{};
+  EXPECT_GT(read(reader, text.data(), text.size() - 1), 0);
+  EXPECT_THAT(text.data(), HasSubstr(",1234,"));
+
+  close(reader);
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(try_cycle(1000), LAMINA_OK);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("Broken pipe; the log ends here"));
+}
+
 TEST_F(Trace, ALimitOnFileSizeKillsNothingAndLeavesWholeLines) {
   stack(trace_to(log_));
   rlimit before{};
@@ -236,6 +255,17 @@ TEST_F(Trace, IsWholeAfterTheProcessIsKilled) {
   };
   EXPECT_EXIT(crash(), testing::KilledBySignal(SIGKILL), "");
   EXPECT_EQ(read_log(log_).size(), 3U);
+}
+
+TEST_F(Trace, AForkedChildLogsItsOwnThread) {
+  if (driver_name() != "host") GTEST_SKIP() << "a forked child can start only the host driver";
+  stack("trace:/dev/null");
+  cycle({.size = 1000});
+  const auto child = [&] {
+    Chain::create("host+" + trace_to(log_)).allocate({.size = 1000});
+    _exit(read_log(log_).at(0).thread == concat(gettid()) ? 0 : 1);
+  };
+  EXPECT_EXIT(child(), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(Trace, SurvivesRefusedBookkeeping) { survive_without_books("trace:/dev/null"); }
