@@ -47,7 +47,7 @@ class Debug {
         settings_(Options(info)),
         patterns_(info),
         placer_(info, patterns_.available() ? settings_.guard : 0, settings_.guard_page),
-        ledger_(info.host_allocator) {}
+        ledger_(info.host_allocator, settings_.quarantine) {}
   Debug(const Debug&) = delete;
   Debug& operator=(const Debug&) = delete;
 
@@ -68,6 +68,8 @@ class Debug {
     Record record{.stack = capture_stack(settings_.frames), .heap = request.heap};
     const bool capturing = is_capturing();
     lamina_status_t status = capturing ? LAMINA_OK : catch_up(stream);
+    // To the upstream, a place that is quarantined here is still in use.
+    if ((request.flags & LAMINA_REQUEST_PLACED) != 0) keep_first(status, trim(0));
     if (status != LAMINA_OK) return status;
 
     status = request.flags != 0 || capturing
@@ -103,15 +105,18 @@ class Debug {
     if (wrong_size)
       return api().fail(LAMINA_INVALID_ARGUMENT, "the block was freed with the wrong size");
     // A driver may need memory to fill or read. That loses a check, but must not fail a free.
-    return status == LAMINA_OUT_OF_HOST_MEMORY ? LAMINA_OK : status;
+    const bool ran_out = status == LAMINA_OUT_OF_MEMORY || status == LAMINA_OUT_OF_HOST_MEMORY;
+    return ran_out ? LAMINA_OK : status;
   }
 
   lamina_status_t trim(uint64_t target_bytes) {
     Lock lock(mutex_);
     lamina_status_t status = LAMINA_OK;
-    while (statistics_.held_bytes() > target_bytes && !is_capturing()) {
-      if (ledger_.oldest_quarantined() != nullptr) {
-        keep_first(status, release_oldest(lock));
+    // A wait and a release for each block is the bound, because other threads may keep freeing.
+    for (uint64_t steps = 2 * ledger_.held_count();
+         steps > 0 && statistics_.held_bytes() > target_bytes && !is_capturing(); --steps) {
+      if (ledger_.next_to_release() != nullptr) {
+        keep_first(status, release_next(lock));
       } else if (ledger_.oldest_pending() != nullptr) {
         keep_first(status, wait_for_oldest(lock));
       } else {
@@ -180,8 +185,8 @@ class Debug {
 
     keep_first(status, collect_finished());
     while (!is_capturing()) {
-      if (ledger_.quarantined_bytes() > settings_.quarantine) {
-        keep_first(status, release_oldest(lock));
+      if (ledger_.quarantine_overfull()) {
+        keep_first(status, release_next(lock));
       } else if (ledger_.pending_bytes() > settings_.backlog) {
         keep_first(status, wait_for_oldest(lock));
       } else {
@@ -235,8 +240,8 @@ class Debug {
     return status;
   }
 
-  lamina_status_t release_oldest(Lock& lock) {
-    Record& record = *ledger_.oldest_quarantined();
+  lamina_status_t release_next(Lock& lock) {
+    Record& record = *ledger_.next_to_release();
     lamina_status_t status = inspect(record);
     keep_first(status, release(record, LAMINA_HOST_STREAM, lock));
     return status;

@@ -1,3 +1,4 @@
+#include <link.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -20,6 +21,20 @@ using testing::IsEmpty;
 
 // A finding's kind, serial and offset.
 using Seen = std::tuple<uint32_t, uint64_t, int64_t>;
+
+// Lowers the largest block of each heap.
+struct Narrow {
+  static constexpr uint64_t kLargest = 2 * kMiB;
+
+  explicit Narrow(const lamina_create_info_t& info) : upstream(info) {}
+  lamina_status_t query_heap(uint32_t index, lamina_heap_t& out) const {
+    const lamina_status_t status = upstream.query_heap(index, out);
+    out.max_allocation_size = kLargest;
+    return status;
+  }
+
+  Upstream upstream;
+};
 
 class Debug : public LayerTest {
  protected:
@@ -92,6 +107,18 @@ TEST_F(Debug, FindsAnOverrunAndSaysWhoAllocatedTheBlock) {
                               HasSubstr("lamina::test::allocate_here")));
 }
 
+TEST_F(Debug, AFrameHasTheAddressThatAddr2lineTakes) {
+  start();
+  const lamina_block_t block = allocate_here(chain_, 10);
+  poke(block, 10);
+  put(block);
+  ASSERT_EQ(take().size(), 1U);
+  const size_t digits = message_.find("+0x", message_.find("allocate_here")) + 1;
+  // The program's link map comes first.
+  const uintptr_t linked_at = reinterpret_cast<uintptr_t>(&allocate_here) - _r_debug.r_map->l_addr;
+  EXPECT_LT(std::stoull(message_.substr(digits), nullptr, 16) - linked_at, 4096U) << message_;
+}
+
 TEST_F(Debug, CheckFindsDamageToLiveBlocksOnce) {
   start("debug:guard=1000");
   const lamina_block_t block = get(100);
@@ -118,6 +145,16 @@ TEST_F(Debug, FindsAWriteAfterFreeByCheckEvictionTrimAndDestruction) {
   plant();
   chain_.reset();
   EXPECT_THAT(take(), found(4));
+}
+
+TEST_F(Debug, ABlockTooLargeForTheQuarantineLeavesTheOthersThere) {
+  start("debug:quarantine=100kib");
+  const lamina_block_t small = cycle({.size = 1000});
+  cycle({.size = 100 * kKiB});
+  ASSERT_EQ(spy_.frees.size(), 1U);
+  EXPECT_EQ(place(spy_.frees[0].block), place(spy_.allocations[1].block));
+  poke(small, 5);
+  EXPECT_THAT(check_now(), ElementsAre(Seen{LAMINA_FINDING_WRITE_AFTER_FREE, 1, 5}));
 }
 
 TEST_F(Debug, FindsADoubleFreeEvenAfterTheAddressIsReused) {
@@ -297,6 +334,44 @@ TEST_F(Debug, StatisticsAndTheWalkCountPaddingAndQuarantine) {
   put(live);
 }
 
+TEST_F(Debug, ATrimEndsThoughOthersKeepFreeing) {
+  start();
+  cycle({.size = 1000});
+  int refills = 0;
+  bool refilling = false;
+  spy_.on_call = [&] {
+    if (refills < 100 && !std::exchange(refilling, true)) {
+      ++refills;
+      cycle({.size = 1000});
+      refilling = false;
+    }
+    return LAMINA_OK;
+  };
+  chain_.trim();
+  spy_.on_call = nullptr;
+  EXPECT_THAT(refills, testing::AnyOf(1, 2));
+}
+
+TEST_F(Debug, AFreedBlockCanBePlacedAgainOverAHoldingArena) {
+  start("arena:mode=slabs,hold=true+debug");
+  const lamina_block_t freed = cycle({.size = 1000});
+  const lamina_request_t again{.size = 1000, .flags = LAMINA_REQUEST_PLACED, .place = &freed.span};
+  EXPECT_EQ(place(cycle(again)), place(freed));
+}
+
+TEST_F(Debug, ABlockWithNoRoomForGuardsGoesWithout) {
+  static constexpr lamina_plugin_t kNarrow = describe<Narrow>(LAMINA_PLUGIN_LAYER, "narrow", "");
+  check(api().plugin_register(&kNarrow));
+  for (const char* layers : {"narrow+debug", "narrow+debug:guard_page=true"}) {
+    start(layers);
+    const lamina_block_t block = get(Narrow::kLargest);
+    EXPECT_EQ(spy_.allocations.back().request.size, Narrow::kLargest) << layers;
+    put(block);
+    poke(block, 7);
+    EXPECT_THAT(check_now(), ElementsAre(Seen{LAMINA_FINDING_WRITE_AFTER_FREE, 1, 7})) << layers;
+  }
+}
+
 TEST_F(Debug, AFailedFillLeavesNothingBehind) {
   for (const char* layer : {"debug", "debug:guard_page=true"}) {
     start(layer);
@@ -312,10 +387,12 @@ TEST_F(Debug, AFailedFillLeavesNothingBehind) {
 
 TEST_F(Debug, AFreeSucceedsWhenTheDriverHasNoMemoryToFillOrRead) {
   start();
-  const lamina_block_t block = get(1000);
-  spy_.transfer_status = LAMINA_OUT_OF_HOST_MEMORY;
-  EXPECT_EQ(try_put(block), LAMINA_OK);
-  spy_.transfer_status = LAMINA_OK;
+  for (const lamina_status_t shortage : {LAMINA_OUT_OF_HOST_MEMORY, LAMINA_OUT_OF_MEMORY}) {
+    const lamina_block_t block = get(1000);
+    spy_.transfer_status = shortage;
+    EXPECT_EQ(try_put(block), LAMINA_OK);
+    spy_.transfer_status = LAMINA_OK;
+  }
   EXPECT_THAT(check_now(), IsEmpty());
 }
 

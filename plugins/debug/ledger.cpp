@@ -13,8 +13,10 @@ uint64_t weight(const Record& record) {
 }  // namespace
 
 // The odd multiplier scatters the cookies of different layers over all 64 bits.
-Ledger::Ledger(HostMemory memory)
-    : cookie_base_(reinterpret_cast<uintptr_t>(this) * 0x9E3779B97F4A7C15), records_(memory) {}
+Ledger::Ledger(HostMemory memory, uint64_t quarantine_size)
+    : cookie_base_(reinterpret_cast<uintptr_t>(this) * 0x9E3779B97F4A7C15),
+      quarantine_size_(quarantine_size),
+      records_(memory) {}
 
 lamina_block_t Ledger::add(const Record& record, lamina_stream_t* stream) {
   Record& added = records_.emplace_hint(records_.end(), last_serial_ + 1, record)->second;
@@ -74,11 +76,12 @@ void Ledger::mark(Record& record, lamina_stream_t* stream) {
 
 void Ledger::advance(Record& record, Stage stage) {
   Queue& pending = pending_[lane(record.fence.stream)];
+  Queue& quarantined = weight(record) > quarantine_size_ ? oversized_ : quarantined_;
   if (record.stage == Stage::kPending) {
     pending.remove(&record);
     pending_bytes_ -= weight(record);
   } else if (record.stage == Stage::kQuarantined) {
-    quarantined_.remove(&record);
+    quarantined.remove(&record);
     quarantined_bytes_ -= weight(record);
   }
   record.stage = stage;
@@ -86,7 +89,7 @@ void Ledger::advance(Record& record, Stage stage) {
     pending.push(&record);
     pending_bytes_ += weight(record);
   } else if (stage == Stage::kQuarantined) {
-    quarantined_.push(&record);
+    quarantined.push(&record);
     quarantined_bytes_ += weight(record);
   } else {
     remember_released(record);

@@ -15,7 +15,7 @@ class Ledger {
   using Records =
       std::map<uint64_t, Record, std::less<>, StlAllocator<std::pair<const uint64_t, Record>>>;
 
-  explicit Ledger(HostMemory memory);
+  Ledger(HostMemory memory, uint64_t quarantine_size);
 
   // Gives the record its serial, and returns the block for the caller.
   lamina_block_t add(const Record& record, lamina_stream_t* stream);
@@ -31,15 +31,20 @@ class Ledger {
   void advance(Record& record, Stage stage);
 
   Records& records() { return records_; }
+  uint64_t held_count() const { return records_.size() - released_count_; }
   uint64_t clock() const { return clock_; }
 
   // Pending blocks queue by stream, so that one slow stream does not hold up the others.
   std::span<const Queue> pending() const { return pending_; }
   const Queue& pending_on(const lamina_stream_t* stream) const { return pending_[lane(stream)]; }
   Record* oldest_pending() const;
-  Record* oldest_quarantined() const { return quarantined_.oldest(); }
   uint64_t pending_bytes() const { return pending_bytes_; }
-  uint64_t quarantined_bytes() const { return quarantined_bytes_; }
+
+  // A block that overfills the quarantine by itself leaves first, so that the others can stay.
+  Record* next_to_release() const {
+    return (oversized_.empty() ? quarantined_ : oversized_).oldest();
+  }
+  bool quarantine_overfull() const { return quarantined_bytes_ > quarantine_size_; }
 
  private:
   static constexpr size_t kLanes = 16;
@@ -52,11 +57,13 @@ class Ledger {
   // A cookie is this plus a serial. Unlike a pointer it is never used again, and any value is safe
   // to look up.
   uint64_t cookie_base_;
+  uint64_t quarantine_size_;
   uint64_t last_serial_ = 0;
   uint64_t clock_ = 0;
   Records records_;
   std::array<Queue, kLanes> pending_;
   Queue quarantined_;
+  Queue oversized_;
   Queue released_;
   uint64_t pending_bytes_ = 0;
   uint64_t quarantined_bytes_ = 0;

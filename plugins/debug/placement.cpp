@@ -6,7 +6,8 @@ Placer::Placer(const lamina_create_info_t& info, uint64_t guard_bytes, bool guar
     : upstream_(info),
       virtual_memory_(upstream_.capability<lamina_virtual_memory_table_t>()),
       guard_bytes_(guard_bytes),
-      pages_(LAMINA_MAX_HEAPS, info.host_allocator) {
+      heaps_(upstream_.heaps(info.host_allocator)),
+      pages_(heaps_.size(), info.host_allocator) {
   if (guard_page) find_pages(info);
 }
 
@@ -15,8 +16,7 @@ void Placer::find_pages(const lamina_create_info_t& info) {
     api().note_fallback(info.self, "no virtual memory: guard bytes stand in for guard pages");
     return;
   }
-  const Vector<lamina_heap_t> heaps = upstream_.heaps(info.host_allocator);
-  for (uint32_t heap = 0; heap < heaps.size(); ++heap) {
+  for (uint32_t heap = 0; heap < heaps_.size(); ++heap) {
     const lamina_status_t status =
         virtual_memory_->query_pages(virtual_memory_.context, heap, &pages_[heap]);
     if (status != LAMINA_UNSUPPORTED) {
@@ -25,7 +25,7 @@ void Placer::find_pages(const lamina_create_info_t& info) {
     }
     pages_[heap] = {};
     const std::string note =
-        concat("heap '", heaps[heap].name, "' has no pages: guard bytes stand in for guard pages");
+        concat("heap '", heaps_[heap].name, "' has no pages: guard bytes stand in for guard pages");
     api().note_fallback(info.self, note.c_str());
   }
 }
@@ -45,6 +45,7 @@ lamina_status_t Placer::place_guarded(const lamina_request_t& request, lamina_st
   const uint64_t lead = align_up(guard_bytes_, request.alignment);
   lamina_request_t padded = request;
   padded.size = lead + request.size + guard_bytes_;
+  if (!fits(padded)) return place_bare(request, stream, out);
   const lamina_status_t status = upstream_.allocate(padded, stream, out.memory);
   if (status != LAMINA_OK) return status;
   out.block = slice(out.memory, lead, request.size);
@@ -61,6 +62,7 @@ lamina_status_t Placer::place_before_hole(const lamina_request_t& request, lamin
   page.size = align_up(guard_bytes_ + aligned_size, pages.granularity);
   page.flags = LAMINA_REQUEST_PAGE;
   page.source = pages.source;
+  if (!fits(page)) return place_bare(request, stream, out);
 
   void* const context = virtual_memory_.context;
   lamina_block_t range{};

@@ -30,6 +30,7 @@ class Placer {
   // With no padding at all.
   lamina_status_t place_bare(const lamina_request_t& request, lamina_stream_t* stream,
                              Placement& out) const;
+  // A block that padding would make too large for its heap gets none.
   lamina_status_t place_guarded(const lamina_request_t& request, lamina_stream_t* stream,
                                 Placement& out) const;
   // Gives the memory back after the work on `stream`. Only with a hole does it wait for that work.
@@ -39,10 +40,14 @@ class Placer {
   lamina_status_t place_before_hole(const lamina_request_t& request, lamina_stream_t* stream,
                                     Placement& out) const;
   void find_pages(const lamina_create_info_t& info);
+  bool fits(const lamina_request_t& request) const {
+    return request.size <= heaps_[request.heap].max_allocation_size;
+  }
 
   Upstream upstream_;
   Capability<lamina_virtual_memory_table_t> virtual_memory_;
   uint64_t guard_bytes_;
+  Vector<lamina_heap_t> heaps_;
   Vector<lamina_pages_t> pages_;  // by heap; zeroed where blocks get no hole
 };
 

@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <link.h>
 
 #include <cinttypes>
 #include <cstdarg>
@@ -29,20 +30,21 @@ class Text {
   size_t length_ = 0;
 };
 
-// Each line ends with what addr2line takes: the file, and the offset of the call within it.
+// Each line ends with what addr2line takes: the file, and the call's address as it was linked.
 void describe_stack(const CallStack& stack, Text& out) {
   for (int index = 0; index < stack.depth; ++index) {
     const char* call = static_cast<const char*>(stack.frames[index]) - 1;
     Dl_info place{};
-    if (dladdr(call, &place) == 0) {
+    link_map* file = nullptr;
+    if (dladdr1(call, &place, reinterpret_cast<void**>(&file), RTLD_DL_LINKMAP) == 0) {
       out.add("  #%d %p\n", index, static_cast<const void*>(call));
       continue;
     }
     const char* symbol = place.dli_sname != nullptr ? place.dli_sname : "??";
     int ignored = 0;
     char* demangled = abi::__cxa_demangle(symbol, nullptr, nullptr, &ignored);
-    out.add("  #%d %.120s (%s+0x%tx)\n", index, demangled != nullptr ? demangled : symbol,
-            place.dli_fname, call - static_cast<const char*>(place.dli_fbase));
+    out.add("  #%d %.120s (%s+0x%" PRIxPTR ")\n", index, demangled != nullptr ? demangled : symbol,
+            place.dli_fname, reinterpret_cast<uintptr_t>(call) - file->l_addr);
     std::free(demangled);
   }
 }
