@@ -113,8 +113,9 @@ class Caching {
   bool reuse_ready(Pool& pool, const lamina_request_t& request, lamina_stream_t* stream,
                    lamina_block_t& out) {
     const std::lock_guard lock(lock_);
-    Record* record = pool.find<Pool::Order::kNewestFirst>(
-        request, [&](const Record& idle) { return api().fence_precedes(idle.fence, stream) != 0; });
+    Record* record = pool.find<Pool::Order::kNewestFirst>(request, [&](const Record& idle) {
+      return idle.fence.stream == stream || api().fence_precedes(idle.fence, stream) != 0;
+    });
     if (record == nullptr) return false;
     pool.take(record);
     record->freed_at = 0;
