@@ -1,6 +1,5 @@
 // The `debug` layer: finds misuse. Patterns are written in stream order, and read only once the
 // fence behind them has passed. The lock is never held while waiting for a stream or the upstream.
-#include <array>
 #include <cinttypes>
 #include <cstdio>
 #include <lamina/plugin.hpp>
@@ -13,31 +12,10 @@
 #include "patterns.hpp"
 #include "placement.hpp"
 #include "reporter.hpp"
+#include "settings.hpp"
 
 namespace lamina::debug {
 namespace {
-
-struct Settings {
-  explicit Settings(const Options& options)
-      : guard(options.size("guard", 256)),
-        guard_page(options.flag("guard_page", false)),
-        fill(options.flag("fill", true)),
-        quarantine(options.size("quarantine", 64 * kMiB)),
-        backlog(options.size("backlog", kGiB)),
-        frames(static_cast<int>(options.count("frames", 16, CallStack::kMaxFrames))) {
-    if (guard > kGiB) {
-      throw Error(LAMINA_INVALID_ARGUMENT, "option 'guard' is ", format_size(guard),
-                  "; write at most 1gib");
-    }
-  }
-
-  uint64_t guard;
-  bool guard_page;
-  bool fill;
-  uint64_t quarantine;
-  uint64_t backlog;
-  int frames;
-};
 
 class Debug {
  public:
@@ -45,7 +23,7 @@ class Debug {
       : self_(info.self),
         upstream_(info),
         settings_(Options(info)),
-        patterns_(info),
+        patterns_(info, settings_),
         placer_(info, patterns_.available() ? settings_.guard : 0, settings_.guard_page),
         ledger_(info.host_allocator, settings_.quarantine) {}
   Debug(const Debug&) = delete;
@@ -58,7 +36,7 @@ class Debug {
     if (report_live(reporter_, UINT64_MAX) > 0) api().device_wait(self_);
     for (auto& [serial, record] : ledger_.records()) {
       if (record.stage == Stage::kReleased) continue;
-      inspect(record);
+      patterns_.inspect(record, reporter_);
       placer_.release(record.placement, record.fence.stream);
     }
   }
@@ -76,7 +54,7 @@ class Debug {
                  ? placer_.place_bare(request, stream, record.placement)
                  : placer_.place_guarded(request, stream, record.placement);
     if (status != LAMINA_OK) return status;
-    if (!capturing) status = paint_new(record, stream);
+    if (!capturing) status = patterns_.paint_new(record, stream);
     if (status == LAMINA_OK) {
       status = guard([&] {
         const Lock lock(mutex_);
@@ -145,38 +123,14 @@ class Debug {
   using Lock = std::unique_lock<std::mutex>;
 
   bool is_capturing() const { return api().is_capturing(self_) != 0; }
-  bool fills() const { return settings_.fill && patterns_.available(); }
-
-  lamina_status_t paint_new(Record& record, lamina_stream_t* stream) const {
-    const Placement& placement = record.placement;
-    // An import has contents, a page has no bytes to reach, and an unknown flag may mean either.
-    if (!patterns_.available() || (placement.block.flags & ~LAMINA_REQUEST_DEDICATED) != 0) {
-      return LAMINA_OK;
-    }
-    lamina_status_t status = patterns_.paint(placement.front(), kGuardByte, stream);
-    keep_first(status, patterns_.paint(placement.back(), kGuardByte, stream));
-    if (fills()) keep_first(status, patterns_.paint(placement.block.span, kFreshByte, stream));
-    record.front_painted = placement.front_guard > 0;
-    record.back_painted = placement.back_guard > 0;
-    return status;
-  }
-
-  // The caller must be allowed to use the native stream.
-  lamina_status_t paint_freed(Record& record, lamina_stream_t* stream) {
-    const lamina_status_t status = patterns_.paint(record.block().span, kFreedByte, stream);
-    record.body_owed = false;
-    // Reading back a block that the quarantine cannot hold would be slow and prove little.
-    record.body_painted = status == LAMINA_OK && record.block().span.size <= settings_.quarantine;
-    return status;
-  }
 
   // Starts a freed block on its way to the quarantine.
   lamina_status_t hold(Record& record, lamina_stream_t* stream, Lock& lock) {
     const bool capturing = is_capturing();
     lamina_status_t status = LAMINA_OK;
-    record.body_owed = fills() && !capturing;
+    record.body_owed = patterns_.fills() && !capturing;
     if (record.body_owed && (stream == LAMINA_HOST_STREAM || api().stream_pin(stream) != 0)) {
-      status = paint_freed(record, stream);
+      status = patterns_.paint_freed(record, stream);
       if (stream != LAMINA_HOST_STREAM) api().stream_unpin(stream);
     }
     ledger_.mark(record, stream);
@@ -204,7 +158,7 @@ class Debug {
     for (Record* record = ledger_.pending_on(stream).newest();
          record != nullptr && record->body_owed; record = Ledger::Queue::older(record)) {
       if (record->fence.stream != stream) continue;
-      keep_first(status, paint_freed(*record, stream));
+      keep_first(status, patterns_.paint_freed(*record, stream));
       ledger_.mark(*record, stream);
     }
     keep_first(status, collect_finished());
@@ -218,7 +172,7 @@ class Debug {
       while (!queue.empty() &&
              api().fence_order(queue.oldest()->fence, LAMINA_HOST_STREAM) == LAMINA_OK) {
         Record& record = *queue.oldest();
-        keep_first(status, inspect_guards(record));
+        keep_first(status, patterns_.inspect_guards(record, reporter_));
         ledger_.advance(record, Stage::kQuarantined);
       }
     }
@@ -242,7 +196,7 @@ class Debug {
 
   lamina_status_t release_next(Lock& lock) {
     Record& record = *ledger_.next_to_release();
-    lamina_status_t status = inspect(record);
+    lamina_status_t status = patterns_.inspect(record, reporter_);
     keep_first(status, release(record, LAMINA_HOST_STREAM, lock));
     return status;
   }
@@ -254,34 +208,6 @@ class Debug {
     lock.unlock();
     const lamina_status_t status = placer_.release(placement, stream);
     lock.lock();
-    return status;
-  }
-
-  lamina_status_t inspect(Record& record) {
-    lamina_status_t status = inspect_guards(record);
-    keep_first(status, inspect_span(record, record.block().span, kFreedByte,
-                                    LAMINA_FINDING_WRITE_AFTER_FREE, record.body_painted));
-    return status;
-  }
-
-  lamina_status_t inspect_guards(Record& record) {
-    lamina_status_t status = inspect_span(record, record.placement.front(), kGuardByte,
-                                          LAMINA_FINDING_UNDERRUN, record.front_painted);
-    keep_first(status, inspect_span(record, record.placement.back(), kGuardByte,
-                                    LAMINA_FINDING_OVERRUN, record.back_painted));
-    return status;
-  }
-
-  lamina_status_t inspect_span(const Record& record, const lamina_span_t& span, uint8_t byte,
-                               uint32_t kind, bool& painted) {
-    if (!painted) return LAMINA_OK;
-    std::optional<uint64_t> change;
-    const lamina_status_t status = patterns_.find_change(span, byte, change);
-    if (change) {
-      painted = false;
-      reporter_.report(kind, record,
-                       static_cast<int64_t>(span.offset + *change - record.block().span.offset));
-    }
     return status;
   }
 
@@ -302,7 +228,7 @@ class Debug {
     lock.lock();
     for (auto& [serial, record] : ledger_.records()) {
       if (record.stage == Stage::kReleased || record.tick > settled) continue;
-      check(inspect(record));
+      check(patterns_.inspect(record, reporter_));
     }
     return LAMINA_OK;
   }
@@ -369,20 +295,6 @@ class Debug {
   Reporter reporter_;
   Statistics statistics_;
   ExitReport exit_report_{slot<&Debug::report_at_exit>, this};
-};
-
-constexpr std::array kOptions = {
-    lamina_option_help_t{"guard", "SIZE", "guard bytes on each side of a block (default 256)"},
-    lamina_option_help_t{"guard_page", "true|false",
-                         "an unmapped page right behind each block (default false)"},
-    lamina_option_help_t{"fill", "true|false",
-                         "fill new memory with 0xCD and freed memory with 0xDD (default true)"},
-    lamina_option_help_t{"quarantine", "SIZE",
-                         "freed bytes kept back to find late writes (default 64mib)"},
-    lamina_option_help_t{
-        "backlog", "SIZE",
-        "freed bytes that may await the device before a free waits (default 1gib)"},
-    lamina_option_help_t{"frames", "COUNT", "frames kept of each call stack (default 16, most 32)"},
 };
 
 }  // namespace

@@ -1,28 +1,31 @@
-// Writing byte patterns to device memory, and finding where they have changed.
+// Writing byte patterns in and around blocks, and reporting where they have changed.
 #pragma once
 
 #include <array>
 #include <lamina/plugin.hpp>
 #include <optional>
 
-namespace lamina::debug {
+#include "record.hpp"
+#include "reporter.hpp"
+#include "settings.hpp"
 
-inline constexpr uint8_t kFreshByte = 0xCD;
-inline constexpr uint8_t kFreedByte = 0xDD;
-inline constexpr uint8_t kGuardByte = 0xFD;
+namespace lamina::debug {
 
 class Patterns {
  public:
-  explicit Patterns(const lamina_create_info_t& info);
+  Patterns(const lamina_create_info_t& info, const Settings& settings);
 
-  // Without the transfer capability, nothing below may be called.
   bool available() const { return static_cast<bool>(transfer_); }
+  bool fills() const { return fill_ && available(); }
 
-  lamina_status_t paint(const lamina_span_t& span, uint8_t byte, lamina_stream_t* stream) const;
+  // For both, the caller must be allowed to use the native stream.
+  lamina_status_t paint_new(Record& record, lamina_stream_t* stream) const;
+  // Only if it `fills`.
+  lamina_status_t paint_freed(Record& record, lamina_stream_t* stream) const;
 
-  // Sets `out_offset` to the first byte that differs, if one does. One thread at a time.
-  lamina_status_t find_change(const lamina_span_t& span, uint8_t byte,
-                              std::optional<uint64_t>& out_offset);
+  // These read, so the record's fence must have passed. One thread at a time.
+  lamina_status_t inspect_guards(Record& record, Reporter& reporter);
+  lamina_status_t inspect(Record& record, Reporter& reporter);
 
  private:
   struct Window {
@@ -30,7 +33,16 @@ class Patterns {
     std::array<uint8_t, kMiB> bytes;
   };
 
+  lamina_status_t paint(const lamina_span_t& span, uint8_t byte, lamina_stream_t* stream) const;
+  lamina_status_t inspect_span(const Record& record, const lamina_span_t& span, uint32_t kind,
+                               bool& painted, Reporter& reporter);
+  // Sets `out_offset` to the first byte that differs, if one does.
+  lamina_status_t find_change(const lamina_span_t& span, uint8_t byte,
+                              std::optional<uint64_t>& out_offset);
+
   Capability<lamina_transfer_table_t> transfer_;
+  bool fill_;
+  uint64_t largest_body_;  // to read back; a larger one would be slow and prove little
   Vector<Window> window_;  // made up front, because a free reads too
 };
 
