@@ -27,7 +27,7 @@ struct Settings {
   uint64_t streams = 8;
 };
 
-// A live block, whose first and last bytes were stamped on `stream`.
+// A live block, whose watched bytes were stamped on `stream`.
 struct Stamped {
   lamina_block_t block;
   lamina_stream_t* stream;
@@ -51,8 +51,10 @@ class Worker {
         transfer_(shared.chain.capability<lamina_transfer_table_t>()),
         stream_(stream),
         random_(seed),
-        log_(shared.chain.allocate({.size = kBatch * sizeof(uint32_t)})) {
+        log_(shared.chain.allocate({.size = kLogBytes})) {
     if (!transfer_) throw Error(LAMINA_UNSUPPORTED, "the chain cannot move bytes");
+    expected_.reserve(kLogBytes / sizeof(uint32_t));
+    actual_.reserve(kLogBytes / sizeof(uint32_t));
   }
 
   void run(uint64_t calls) {
@@ -74,7 +76,17 @@ class Worker {
 
  private:
   static constexpr size_t kBatch = 512;
-  static constexpr uint64_t kStampBytes = 256;
+  static constexpr uint64_t kWatchedBytes = 16 * kKiB;
+  static constexpr uint64_t kLogBytes = 256 * kKiB;
+
+  // Visits the whole of a small block, and both ends of a large one.
+  template <class Visit>
+  static void for_watched(const lamina_span_t& span, const Visit& visit) {
+    if (span.size <= kWatchedBytes) return visit(span);
+    constexpr uint64_t kEnd = kWatchedBytes / 2;
+    visit(slice(span, 0, kEnd));
+    visit(slice(span, span.size - kEnd, kEnd));
+  }
 
   Stamped make() {
     // Most blocks are under 16 KiB; one in 256 is up to 2 MiB.
@@ -83,26 +95,23 @@ class Worker {
     const Stamped made{shared_.chain.allocate_block({.size = size}, stream_), stream_,
                        static_cast<uint32_t>(random_())};
     ++uncounted_calls_;
-    const uint64_t length = std::min(size, kStampBytes);
-    stamp(slice(made.block.span, 0, length), made.stamp);
-    if (size > length) stamp(slice(made.block.span, size - length, length), made.stamp);
+    for_watched(made.block.span, [&](const lamina_span_t& part) {
+      check(transfer_->fill(transfer_.context, &part, made.stamp, sizeof(made.stamp), stream_));
+    });
     return made;
   }
 
-  void stamp(const lamina_span_t& span, uint32_t value) {
-    check(transfer_->fill(transfer_.context, &span, value, sizeof(value), stream_));
-  }
+  uint64_t logged_bytes() const { return expected_.size() * sizeof(uint32_t); }
 
   void retire(const Stamped& live) {
-    const uint64_t size = live.block.span.size;
-    if (size == 0) return;
+    if (live.block.span.size == 0) return;
+    if (logged_bytes() + kWatchedBytes > kLogBytes) compare();
     if (live.stream != stream_) check(api().fence_order(api().fence_mark(live.stream), stream_));
-    const uint64_t inward = random_() % std::min(size, kStampBytes) / 4 * 4;
-    const lamina_span_t word =
-        slice(live.block.span, random_() % 2 == 0 ? inward : size - 4 - inward, 4);
-    const lamina_span_t entry = slice(log_span_, expected_.size() * 4, 4);
-    check(transfer_->copy(transfer_.context, &word, &entry, stream_));
-    expected_.push_back(live.stamp);
+    for_watched(live.block.span, [&](const lamina_span_t& part) {
+      const lamina_span_t entry = slice(log_span_, logged_bytes(), part.size);
+      check(transfer_->copy(transfer_.context, &part, &entry, stream_));
+      expected_.insert(expected_.end(), part.size / sizeof(live.stamp), live.stamp);
+    });
     shared_.chain.free_block(live.block, stream_);
     ++uncounted_calls_;
   }
@@ -114,9 +123,9 @@ class Worker {
 
   void compare() {
     check(api().fence_wait(api().fence_mark(stream_)));
-    std::vector<uint32_t> actual(expected_.size());
-    log_.read(0, actual.data(), actual.size() * sizeof(uint32_t));
-    if (actual != expected_) throw Error(LAMINA_INTERNAL, "a block lost its contents");
+    actual_.resize(expected_.size());
+    log_.read(0, actual_.data(), logged_bytes());
+    if (actual_ != expected_) throw Error(LAMINA_INTERNAL, "a block lost its contents");
     expected_.clear();
     shared_.calls += std::exchange(uncounted_calls_, 0);
   }
@@ -129,6 +138,7 @@ class Worker {
   lamina_span_t log_span_ = log_.info().span;
   std::array<Stamped, 64> slots_{};
   std::vector<uint32_t> expected_;
+  std::vector<uint32_t> actual_;
   uint64_t uncounted_calls_ = 0;
 };
 
