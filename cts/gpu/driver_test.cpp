@@ -61,6 +61,19 @@ TEST_F(Driver, KernelsReachEveryHeap) {
   }
 }
 
+TEST_F(Driver, PagesAllowGpuDirectRdmaWhereTheCardDoes) {
+  int possible = 0;
+  MUST(cuDeviceGetAttribute, &possible, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+       0);
+  const Buffer buffer = Chain::create("cuda+arena").allocate({.size = kMiB});
+  CUmemGenericAllocationHandle page = 0;
+  MUST(cuMemRetainAllocationHandle, &page, reinterpret_cast<void*>(buffer.info().device_address));
+  CUmemAllocationProp properties{};
+  MUST(cuMemGetAllocationPropertiesFromHandle, &properties, page);
+  MUST(cuMemRelease, page);
+  EXPECT_EQ(properties.allocFlags.gpuDirectRDMACapable, possible);
+}
+
 TEST_F(Driver, AThreadWithNoContextIsLeftWithNone) {
   const Chain chain = Chain::create("cuda+arena");
   std::thread([&] {

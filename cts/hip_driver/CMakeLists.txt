@@ -3,7 +3,8 @@ target_include_directories(lamina_hip_fixture INTERFACE include)
 target_link_libraries(lamina_hip_fixture INTERFACE lamina_sim_control)
 
 lamina_add_test(hip_driver
-  SOURCES allocator_test.cpp chains_test.cpp failures_test.cpp pools_test.cpp versions_test.cpp
+  SOURCES allocator_test.cpp chains_test.cpp failures_test.cpp pages_test.cpp pools_test.cpp
+          versions_test.cpp
   LIBRARIES lamina_hip_fixture)
 lamina_build_as_one_unit(hip_driver_test)
 

@@ -110,6 +110,49 @@ TEST_F(MemoryPools, TheAllocatingStreamCannotOvertakeAFreeOnAnother) {
   EXPECT_TRUE(holds(next, 2));
 }
 
+TEST_F(MemoryPools, AWaitForAnEventFromBeforeAFreeDoesNotWinTheBlock) {
+  const Chain chain = Chain::create("hip+mempool");
+  const Stream home = chain.create_stream();
+  const Stream waiter = chain.create_stream();
+  Buffer buffer = chain.allocate({.size = 64}, home.get());
+  sim::hipEvent_t earlier = nullptr;
+  sim::succeed(LAMINA_SIM_HIP(hip, hipEventCreate)(&earlier));
+  sim::succeed(LAMINA_SIM_HIP(hip, hipEventRecord)(earlier, home.native()));
+  Stall stall(home.get());
+  buffer.fill(1, home.get());
+  buffer.reset();
+
+  sim::succeed(LAMINA_SIM_HIP(hip, hipStreamWaitEvent)(waiter.native(), earlier, 0));
+  const Buffer next = chain.allocate({.size = 64}, waiter.get());
+  next.fill(2, waiter.get());
+  waiter.synchronize();
+  stall.release();
+  home.synchronize();
+  EXPECT_TRUE(holds(next, 2));
+  sim::succeed(LAMINA_SIM_HIP(hip, hipEventDestroy)(earlier));
+}
+
+TEST_F(MemoryPools, TrimReachesItsTargetWhenASmallRequestHasALargeBlock) {
+  const Chain chain = Chain::create("hip+mempool");
+  chain.allocate({.size = 64 * kMiB});
+  const Buffer small = chain.allocate({.size = kMiB});
+  chain.allocate({.size = 32 * kMiB});
+  ASSERT_EQ(hip.used_bytes(), 96 * kMiB);
+  chain.trim(70 * kMiB);
+  EXPECT_EQ(hip.used_bytes(), 64 * kMiB);
+}
+
+TEST_F(MemoryPools, ALayerOnTopHidesTheWaitForABlocksPreviousFree) {
+  hip.configure({.faults = sim::kFreeWaitsForPreviousFree});
+  for (const char* spec : {"hip+mempool+caching", "hip+mempool+arena"}) {
+    const Chain chain = Chain::create(spec);
+    const Stream stream = chain.create_stream();
+    const Stall stall(stream.get());
+    for (int i = 0; i < 3; ++i) chain.allocate({.size = kMiB}, stream.get());
+    EXPECT_FALSE(stall.expired()) << spec;
+  }
+}
+
 TEST_F(MemoryPools, ARequestThatThePoolRefusesGetsPlainMemory) {
   act_as(sim::kRocm63);
   const Buffer buffer = Chain::create("hip+mempool").allocate({.size = kDeviceBytes / 4 * 3});

@@ -1,5 +1,7 @@
-lamina_add_check(hip_headers LABELS extended
-  COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/check.py --compiler ${CMAKE_CXX_COMPILER})
+foreach(hip 6.1 7.1)
+  lamina_add_check(hip_headers.${hip} LABELS extended
+    COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/check.py --compiler ${CMAKE_CXX_COMPILER} ${hip})
+endforeach()
 
 find_package(CUDAToolkit 12 QUIET)
 if(CUDAToolkit_FOUND)

@@ -2,6 +2,10 @@
 #pragma once
 #pragma GCC system_header
 
+// What those headers include, while it can still be read as C++.
+#include <stdbool.h>
+
+#include <cstddef>
 #include <cstdlib>
 #include <cstring>
 

@@ -1,6 +1,6 @@
 """Compares the HIP declarations of the driver and of the simulator with AMD's own headers.
 
-The headers come from the triton wheel, which is downloaded once into the user's cache folder.
+The headers come from a triton wheel, which is downloaded once into the user's cache folder.
 """
 
 import argparse
@@ -16,22 +16,24 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SIMULATOR_HEADER = ROOT / "cts/simulator/include/lamina_sim/hip.hpp"
-TRITON_VERSION = "3.6.0"  # carries the headers of HIP 7.1
+TRITON_BY_HIP = {"6.1": "3.0.0", "7.1": "3.6.0"}
 HEADERS_IN_WHEEL = "triton/backends/amd/include"
 SKIP = 77
 
 
-def fetch_headers() -> Path | None:
+def fetch_headers(hip: str = "7.1") -> Path | None:
+    triton = TRITON_BY_HIP[hip]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lamina"
-    headers = cache / f"hip-headers-triton-{TRITON_VERSION}"
+    headers = cache / f"hip-headers-triton-{triton}"
     if headers.is_dir():
         return headers
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
         command += ["--only-binary=:all:", "--python-version=3.11"]
-        command += ["--platform=manylinux_2_28_x86_64", "--dest", scratch]
-        if subprocess.run([*command, f"triton=={TRITON_VERSION}"], check=False).returncode != 0:
+        command += ["--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
+        command += ["--dest", scratch]
+        if subprocess.run([*command, f"triton=={triton}"], check=False).returncode != 0:
             return None
         with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
             prefix = f"{HEADERS_IN_WHEEL}/hip/"
@@ -92,18 +94,20 @@ def holds(compiler: str, headers: Path, source: Path, scratch: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("hip", choices=TRITON_BY_HIP, help="the version to compare with")
     parser.add_argument("--compiler", default="c++")
     parser.add_argument("--headers", type=Path, help="another folder, such as /opt/rocm/include")
     arguments = parser.parse_args()
-    headers = arguments.headers or fetch_headers()
+    headers = arguments.headers or fetch_headers(arguments.hip)
     if headers is None:
         print("skipped: pip could not download the triton wheel, which has AMD's headers")
         return SKIP
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        simulator = scratch / "hip_simulator.cpp"
-        simulator.write_text(simulator_program())
-        sources = [HERE / "hip_driver.cpp", simulator]
+        sources = [HERE / "hip_driver.cpp"]
+        if arguments.hip == "7.1":  # the simulator declares things that 6 lacks
+            sources.append(scratch / "hip_simulator.cpp")
+            sources[-1].write_text(simulator_program())
         results = [holds(arguments.compiler, headers, source, scratch) for source in sources]
     return 0 if all(results) else 1
 

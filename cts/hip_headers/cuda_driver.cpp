@@ -35,6 +35,8 @@ SAME_VALUE(gpu::kLocationDevice, CU_MEM_LOCATION_TYPE_DEVICE);
 SAME_VALUE(gpu::kAccessReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 SAME_VALUE(gpu::kGranularityRecommended, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
 SAME_VALUE(gpu::kPoolAllowInternalDependencies, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES);
+SAME_VALUE(gpu::kPoolFollowEventDependencies, CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES);
+SAME_VALUE(gpu::kPoolUsedBytes, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
 SAME_VALUE(gpu::kPoolReleaseThreshold, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 SAME_VALUE(gpu::kPoolReservedBytes, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
 SAME_VALUE(gpu::kErrorPeerAlreadyEnabled, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
@@ -49,6 +51,7 @@ SAME_VALUE(cuda::kAttributeMemoryPools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORT
 SAME_VALUE(cuda::kAttributeVirtualMemory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
 SAME_VALUE(cuda::kAttributePageDescriptors,
            CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+SAME_VALUE(cuda::kAttributePageRdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
 SAME_VALUE(cuda::kPointerMemoryType, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
 SAME_VALUE(cuda::kPointerIsManaged, CU_POINTER_ATTRIBUTE_IS_MANAGED);
 SAME_VALUE(cuda::kPointerDeviceOrdinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
@@ -64,6 +67,7 @@ SAME_FIELD(gpu::PageProperties, type, CUmemAllocationProp, type);
 SAME_FIELD(gpu::PageProperties, handle_types, CUmemAllocationProp, requestedHandleTypes);
 SAME_FIELD(gpu::PageProperties, location, CUmemAllocationProp, location);
 SAME_FIELD(gpu::PageProperties, win32, CUmemAllocationProp, win32HandleMetaData);
+SAME_FIELD(gpu::PageProperties, rdma_capable, CUmemAllocationProp, allocFlags.gpuDirectRDMACapable);
 
 SAME_SIZE(gpu::PoolProperties, CUmemPoolProps);
 SAME_FIELD(gpu::PoolProperties, type, CUmemPoolProps, allocType);

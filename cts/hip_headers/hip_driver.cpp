@@ -31,6 +31,8 @@ SAME_VALUE(gpu::kLocationDevice, hipMemLocationTypeDevice);
 SAME_VALUE(gpu::kAccessReadWrite, hipMemAccessFlagsProtReadWrite);
 SAME_VALUE(gpu::kGranularityRecommended, hipMemAllocationGranularityRecommended);
 SAME_VALUE(gpu::kPoolAllowInternalDependencies, hipMemPoolReuseAllowInternalDependencies);
+SAME_VALUE(gpu::kPoolFollowEventDependencies, hipMemPoolReuseFollowEventDependencies);
+SAME_VALUE(gpu::kPoolUsedBytes, hipMemPoolAttrUsedMemCurrent);
 SAME_VALUE(gpu::kPoolReleaseThreshold, hipMemPoolAttrReleaseThreshold);
 SAME_VALUE(gpu::kPoolReservedBytes, hipMemPoolAttrReservedMemCurrent);
 SAME_VALUE(gpu::kErrorPeerAlreadyEnabled, hipErrorPeerAccessAlreadyEnabled);
@@ -91,7 +93,8 @@ SAME_FIELD(gpu::ExternalBuffer, flags, hipExternalMemoryBufferDesc, flags);
 
 // Handles are casts, which cannot be compared at compile time.
 int main() {
-  const bool same = gpu::to_address(hipStreamLegacy) == gpu::kStreamLegacy &&
-                    gpu::to_address(hipStreamPerThread) == gpu::kStreamPerThread;
-  return same ? 0 : 1;
+#ifdef hipStreamLegacy  // from 6.2
+  if (gpu::to_address(hipStreamLegacy) != gpu::kStreamLegacy) return 1;
+#endif
+  return gpu::to_address(hipStreamPerThread) == gpu::kStreamPerThread ? 0 : 1;
 }

@@ -116,6 +116,13 @@ TEST_P(Drivers, ADescriptorThatTheVendorRefusesIsExplained) {
   expect_error(LAMINA_INVALID_ARGUMENT, "stale or foreign", [&] { import_pieces(chain, {piece}); });
 }
 
+TEST_P(Drivers, ADescriptorThatIsNotVulkansIsNotTakenForAFullDevice) {
+  const Shared shared = as_vulkan(Chain::create("host").allocate(kExportable));
+  lamina_external_t piece = shared.pieces().front();
+  piece.object_size += kMiB;
+  expect_error(LAMINA_INVALID_ARGUMENT, "Vulkan memory", [&] { import_pieces(create(), {piece}); });
+}
+
 TEST_P(Drivers, AnIpcHandleDoesNotOpenInItsOwnProcess) {
   const Chain chain = create();
   const Buffer buffer = chain.allocate({.size = 1, .export_type = LAMINA_EXTERNAL_IPC_HANDLE});

@@ -76,11 +76,9 @@ void require_not_capturing(const Stream& stream) {
   require_no_implicit_capture(stream);
 }
 
-void require_no_capture_on_device(int device) {
-  for (const auto& capture : state().captures) {
-    if (capture->streams.front()->device == device) {
-      ruin(*capture, "called while a stream of the device captures");
-    }
+void require_no_capture_anywhere() {
+  if (!state().captures.empty()) {
+    ruin(*state().captures.front(), "called while a stream of any device captures");
   }
 }
 

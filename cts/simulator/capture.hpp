@@ -9,7 +9,7 @@ namespace lamina::sim {
 void require_no_capture();
 // For calls that ruin a capture in any mode.
 void require_not_capturing(const Stream& stream);
-void require_no_capture_on_device(int device);
+void require_no_capture_anywhere();
 
 // The graph that work on `stream` goes into, or NULL if the work should run.
 Graph* capturing_graph(const std::shared_ptr<Stream>& stream);

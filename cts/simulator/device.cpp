@@ -36,6 +36,7 @@ constexpr std::array kErrorTexts{
     LAMINA_ERROR(hipErrorNotSupported, "not supported"),
     LAMINA_ERROR(hipErrorStreamCaptureUnsupported, "not allowed during capture"),
     LAMINA_ERROR(hipErrorStreamCaptureInvalidated, "an earlier error ruined the capture"),
+    LAMINA_ERROR(hipErrorStreamCaptureIsolation, "the wait would cross the edge of a capture"),
     LAMINA_ERROR(hipErrorStreamCaptureImplicit, "the null stream would depend on a capture"),
     LAMINA_ERROR(hipErrorCapturedEvent, "the event was recorded in a capture"),
     LAMINA_ERROR(hipErrorUnknown, "unknown error"),

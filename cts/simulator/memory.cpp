@@ -263,6 +263,9 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t* attributes, const void
     const Region* region = find_range(state().regions, address);
     out = {.type = hipMemoryTypeUnregistered, .device = -2};
     if (region == nullptr) return hipSuccess;
+    if (region->kind == RegionKind::kReserved && find_range(state().mappings, address) == nullptr) {
+      return hipSuccess;
+    }
     out = {hipMemoryTypeDevice, region->device, pointer_to(address), nullptr, 0, region->flags};
     if (locate(address) == Location::kDevice) return hipSuccess;
     out.isManaged = region->kind == RegionKind::kManaged ? 1 : 0;

@@ -102,6 +102,15 @@ TEST_F(Memory, FreeWaitsForItsOwnDeviceOnly) {
   EXPECT_HIP(HIP(hipHostFree)(pinned));
 }
 
+TEST_F(Memory, ACopyWithinPinnedMemoryWaitsForItsStream) {
+  void* pinned = nullptr;
+  EXPECT_HIP(HIP(hipHostMalloc)(&pinned, 2, 0));
+  const Hold brief(sim, a, std::chrono::milliseconds(20));
+  sim.copy(pinned, offset(pinned, 1), 1, a);
+  EXPECT_HIP(HIP(hipStreamQuery)(a));
+  EXPECT_HIP(HIP(hipHostFree)(pinned));
+}
+
 TEST_F(Memory, RegisteredMemoryHasAnotherAddressOnTheDevice) {
   std::array<uint8_t, 64> host{};
   void* alias = nullptr;
@@ -203,6 +212,37 @@ TEST_F(Pages, AFailedMapShowsOnlyInSetAccess) {
   sim.fail_call("hipMemMap");
   EXPECT_HIP(HIP(hipMemMap)(range, kMiB, 0, page, 0));
   EXPECT_EQ(HIP(hipMemSetAccess)(range, kMiB, &kAccessFromDevice0, 1), hipErrorInvalidValue);
+  hipPointerAttribute_t attributes{};
+  EXPECT_HIP(HIP(hipPointerGetAttributes)(&attributes, range));
+  EXPECT_EQ(attributes.type, hipMemoryTypeUnregistered);
+  expect_misuse(HIP(hipMemUnmap)(range, kMiB), "not mapped");
+  release_page();
+  free_range();
+}
+
+TEST_F(Pages, MappingWaitsForTheNullStreamAndForBlockingStreams) {
+  hipStream_t blocking = sim.create_stream(0);
+  const Hold unrelated(sim, a);
+  const Hold brief(sim, blocking, std::chrono::milliseconds(20));
+  map(range);
+  EXPECT_HIP(HIP(hipStreamQuery)(blocking));
+  EXPECT_EQ(HIP(hipStreamQuery)(a), hipErrorNotReady);
+  sim.destroy_stream(blocking);
+  unmap_and_release();
+  free_range();
+}
+
+TEST_F(Pages, AccessNeedsEqualPagesOn7) {
+  void* larger = nullptr;
+  EXPECT_HIP(HIP(hipMemCreate)(&larger, 2 * kMiB, &kPageOnDevice0, 0));
+  EXPECT_HIP(HIP(hipMemMap)(offset(range, kMiB), 2 * kMiB, 0, larger, 0));
+  EXPECT_HIP(HIP(hipMemMap)(range, kMiB, 0, page, 0));
+  EXPECT_EQ(HIP(hipMemSetAccess)(range, kMiB, &kAccessFromDevice0, 1), hipErrorInvalidValue);
+  EXPECT_HIP(HIP(hipMemSetAccess)(range, 3 * kMiB, &kAccessFromDevice0, 1));
+  act_as(kRocm642);
+  EXPECT_HIP(HIP(hipMemSetAccess)(range, kMiB, &kAccessFromDevice0, 1));
+  EXPECT_HIP(HIP(hipMemUnmap)(offset(range, kMiB), 2 * kMiB));
+  EXPECT_HIP(HIP(hipMemRelease)(larger));
   unmap_and_release();
   free_range();
 }

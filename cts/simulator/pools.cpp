@@ -65,7 +65,8 @@ void wait_for_frees(const Pool& pool) {
 }
 
 void make_idle(Pool& pool, Region& region, const Point& freed) {
-  pool.idle.emplace(region.size, IdleBlock{region.address, freed, region.ready.stream});
+  pool.idle.emplace(region.size,
+                    IdleBlock{region.address, freed, {region.ready.stream, freed.stream}});
   pool.idle_bytes += region.size;
   region.kind = RegionKind::kIdle;
   region.serial = Resource::kExcused;
@@ -77,11 +78,9 @@ void make_idle(Pool& pool, Region& region, const Point& freed) {
 Region* reuse_idle(Pool& pool, uint64_t size, const std::shared_ptr<Stream>& stream) {
   for (auto entry = pool.idle.lower_bound(size); entry != pool.idle.end(); ++entry) {
     const IdleBlock& block = entry->second;
-    if (!block.freed.passed() && block.freed.stream != stream &&
-        block.allocating_stream != stream) {
-      continue;
-    }
+    if (!block.freed.passed() && !block.safe_streams.contains(stream)) continue;
     Region& region = state().regions.at(block.address);
+    region.last_freed = block.freed;
     pool.idle_bytes -= region.size;
     pool.idle.erase(entry);
     return &region;
@@ -193,6 +192,16 @@ void release_excess_pool_memory(int device) {
   }
 }
 
+void follow_event_dependency(const std::shared_ptr<Stream>& recorder,
+                             const std::shared_ptr<Stream>& waiter) {
+  for (const auto& [handle, pool] : state().pools.all()) {
+    if (pool->reuse_policies.at(hipMemPoolReuseFollowEventDependencies - 1) == 0) continue;
+    for (auto& [size, block] : pool->idle) {
+      if (block.safe_streams.contains(recorder)) block.safe_streams.insert(waiter);
+    }
+  }
+}
+
 hipError_t hipMemPoolCreate(hipMemPool_t* pool, const hipMemPoolProps* properties) {
   return enter(__func__, [&] {
     require_pool_may_change();
@@ -289,6 +298,7 @@ hipError_t hipFreeAsync(void* pointer, hipStream_t stream) {
       require(state().config.version >= kRocm7, "the pointer is NULL");
       return hipSuccess;
     }
+    if (has_fault(kFreeWaitsForPreviousFree)) wait_for(Point(find_allocation(pointer).last_freed));
     Region& region = find_allocation(pointer);
     if (const Graph* graph = capturing_graph(found)) {
       require(region.graph == graph, "a graph can free only what it allocated");

@@ -59,6 +59,32 @@ TEST_F(Pools, TheAllocatingStreamRacesWithAFreeOnAnother) {
   free(block, a);
 }
 
+TEST_F(Pools, AWaitForAnEventFromBeforeTheFreeGetsTheBlockUnlessThatIsTurnedOff) {
+  hipEvent_t earlier = create_event();
+  for (int32_t follows : {1, 0}) {
+    EXPECT_HIP(HIP(hipMemPoolSetAttribute)(pool, hipMemPoolReuseFollowEventDependencies, &follows));
+    void* block = allocate(16, a);
+    EXPECT_HIP(HIP(hipEventRecord)(earlier, a));
+    Hold hold(sim, a);
+    free(block, a);
+    EXPECT_HIP(HIP(hipStreamWaitEvent)(b, earlier, 0));
+    void* next = allocate(16, b);
+    EXPECT_EQ(next == block, follows == 1);
+    free(next, b);
+    hold.release();
+    EXPECT_HIP(HIP(hipDeviceSynchronize)());
+  }
+  EXPECT_HIP(HIP(hipEventDestroy)(earlier));
+}
+
+TEST_F(Pools, AFreeWaitsForTheBlocksPreviousFreeOnRequest) {
+  act_as(kRocm71, kFreeWaitsForPreviousFree);
+  const Hold brief(sim, a, std::chrono::milliseconds(20));
+  free(allocate(16, a), a);
+  free(allocate(16, a), a);
+  EXPECT_HIP(HIP(hipStreamQuery)(a));
+}
+
 TEST_F(Pools, ThresholdAndTrimCountIdleBytesWhoseFreeHasRun) {
   set_threshold(kMiB);
   void* live = allocate(8 * kMiB, a);

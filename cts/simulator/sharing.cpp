@@ -164,7 +164,7 @@ hipError_t hipImportExternalMemory(hipExternalMemory_t* memory,
     require(description->flags <= hipExternalMemoryDedicated, "unknown flags");
     auto file =
         SharedFile::map(fcntl(description->handle[0], F_DUPFD_CLOEXEC, 0), description->size);
-    if (file == nullptr) return hipErrorInvalidValue;
+    if (file == nullptr) return hipErrorOutOfMemory;  // HIP's answer, whatever the cause
     auto made = std::make_shared<ExternalMemory>();
     made->memory = std::make_shared<Memory>(current_device(), std::move(file));
     output(memory) = state().externals.add(std::move(made));

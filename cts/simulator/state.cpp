@@ -12,7 +12,8 @@ uint32_t faults_of(int version) {
   uint32_t faults = 0;
   if (release == 603) faults |= kPoolStopsAtHalf;
   if (release == 604 && version < kRocm642) faults |= kReleaseFreesNothing;
-  if (release >= 700 && release <= 702) faults |= kEventQueryFailsInCapture;
+  if (release >= 700 && release <= 702)
+    faults |= kEventQueryFailsInCapture | kAccessNeedsEqualPages;
   if (release >= 700) faults |= kIpcMemorySurvivesFree;
   if (release == 702) {
     faults |= kReleaseWaitsForRange | kFailedPoolRequestHoards | kCrossStreamFreeZeroes;

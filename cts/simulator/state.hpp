@@ -173,10 +173,13 @@ struct Region : Resource {
   std::shared_ptr<Memory> memory;
   std::shared_ptr<Pool> pool;
   Point ready;
+  Point last_freed;              // of a pool's block that was reused
   const Graph* graph = nullptr;  // if a capture allocated it
   bool freed_in_graph = false;
   bool has_ipc_handle = false;
   std::set<std::shared_ptr<Memory>> pinned_pages;  // see kReleaseWaitsForRange
+  std::vector<uint64_t> mapped;                    // addresses in a range, oldest first
+  uint64_t failed_map = 0;                         // where its latest hipMemMap failed unseen
 };
 
 struct Page : Resource {
@@ -193,14 +196,14 @@ struct ExternalMemory : Resource {
 struct Mapping : Resource {
   uint64_t address = 0;
   uint64_t size = 0;
-  std::shared_ptr<Page> page;    // NULL if mapping failed silently
+  std::shared_ptr<Page> page;
   uint32_t accessible_from = 0;  // a bit for each device
 };
 
 struct IdleBlock {
   uint64_t address;
   Point freed;
-  std::shared_ptr<Stream> allocating_stream;
+  std::set<std::shared_ptr<Stream>> safe_streams;  // which get it even before that
 };
 
 struct Pool : Resource {

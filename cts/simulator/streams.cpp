@@ -33,6 +33,15 @@ Point recorded_point(const Event& event) {
   return event.recorded;
 }
 
+// For the host to ask about, which HIP takes for a question about that stream.
+Point observed_point(const Event& event) {
+  Point point = recorded_point(event);
+  if (point.stream != nullptr && point.stream->capture != nullptr) {
+    require_not_capturing(*point.stream);
+  }
+  return point;
+}
+
 hipError_t synchronize(const Point& point) {
   require_no_capture();
   wait_for(point);
@@ -85,8 +94,7 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
 
 hipError_t hipDeviceSynchronize() {
   return enter(__func__, [&] {
-    require_no_capture_on_device(current_device());
-    require_no_capture();
+    require_no_capture_anywhere();
     wait_for_device(current_device());
     release_excess_pool_memory(current_device());
     return hipSuccess;
@@ -120,6 +128,9 @@ hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned fla
     if (point.stream == nullptr) return hipSuccess;
     // A graph cannot depend on work outside it.
     require_not_capturing(*waiter);
+    require(point.stream->capture == nullptr, "the event's stream has begun to capture since",
+            hipErrorStreamCaptureIsolation);
+    follow_event_dependency(point.stream, waiter);
     if (!point.passed()) submit(waiter, {.after = {point}});
     return hipSuccess;
   });
@@ -168,7 +179,7 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
 
 hipError_t hipEventQuery(hipEvent_t event) {
   return enter(__func__, [&] {
-    const Point point = recorded_point(*state().events.get(event));
+    const Point point = observed_point(*state().events.get(event));
     if (state().config.version >= kRocm7) require_no_capture();
     if (has_fault(kEventQueryFailsInCapture) && another_thread_captures()) {
       return hipErrorStreamCaptureUnsupported;
@@ -178,7 +189,7 @@ hipError_t hipEventQuery(hipEvent_t event) {
 }
 
 hipError_t hipEventSynchronize(hipEvent_t event) {
-  return enter(__func__, [&] { return synchronize(recorded_point(*state().events.get(event))); });
+  return enter(__func__, [&] { return synchronize(observed_point(*state().events.get(event))); });
 }
 
 }  // namespace lamina::sim

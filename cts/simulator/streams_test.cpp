@@ -149,11 +149,22 @@ TEST_F(Capture, UnsafeCallsRuinIt) {
   sim.begin_capture(a, hipStreamCaptureModeRelaxed);
   expect_ruined(HIP(hipStreamQuery)(a), "capturing stream", a);
   sim.begin_capture(a, hipStreamCaptureModeRelaxed);
-  expect_ruined(HIP(hipDeviceSynchronize)(), "stream of the device captures", a);
+  sim.set_device(1);
+  expect_ruined(HIP(hipDeviceSynchronize)(), "stream of any device captures", a);
+  sim.set_device(0);
   hipStream_t blocking = sim.create_stream(0);
   sim.begin_capture(blocking, hipStreamCaptureModeRelaxed);
   expect_ruined(HIP(hipStreamSynchronize)(nullptr), "null stream", blocking);
   sim.destroy_stream(blocking);
+}
+
+TEST_F(Capture, AnEarlierEventOfItsStreamIsOutOfBounds) {
+  hipEvent_t earlier = create_event();
+  EXPECT_HIP(HIP(hipEventRecord)(earlier, a));
+  sim.begin_capture(a, hipStreamCaptureModeRelaxed);
+  expect_misuse(HIP(hipStreamWaitEvent)(b, earlier, 0), "begun to capture");
+  expect_ruined(HIP(hipEventQuery)(earlier), "capturing stream", a);
+  EXPECT_HIP(HIP(hipEventDestroy)(earlier));
 }
 
 TEST_F(Capture, RelaxedThreadsAndLocalCapturesAllowThem) {

@@ -71,10 +71,12 @@ hipError_t copy(const char* function, uint64_t target, uint64_t source, uint64_t
   if (!is_async) require_no_capture();
   if (stream->capture != nullptr) make(stream->device);
   run_or_capture(stream, [=](const std::shared_ptr<Stream>& on) { submit(on, make(on->device)); });
-  // HIP copies pageable memory before it returns.
-  const bool pageable =
-      locate(target) == Location::kPageable || locate(source) == Location::kPageable;
-  if (stream->capture == nullptr && (!is_async || pageable)) wait_for(mark(stream));
+  // Before it returns, HIP copies pageable memory, and from the host's memory to the host's.
+  const Location to = locate(target);
+  const Location from = locate(source);
+  const bool waits = !is_async || to == Location::kPageable || from == Location::kPageable ||
+                     (to == Location::kPinned && from == Location::kPinned);
+  if (stream->capture == nullptr && waits) wait_for(mark(stream));
   return hipSuccess;
 }
 

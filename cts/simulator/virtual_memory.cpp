@@ -33,15 +33,28 @@ Region& find_reservation(uint64_t address, uint64_t size) {
   return *range;
 }
 
-Mapping& add_mapping(uint64_t address, uint64_t size, uint64_t offset, const Page& page) {
+// Mapping and unmapping are commands of the null stream, and the host waits for them.
+void wait_for_null_stream() { wait_for(mark(find_stream(nullptr))); }
+
+void add_mapping(uint64_t address, uint64_t size, const std::shared_ptr<Page>& page) {
   require_granular(size, address);
-  require(offset == 0 && size == page.memory->store.size(), "a page maps only whole");
-  find_reservation(address, size);
+  Region& range = find_reservation(address, size);
   require(!overlaps(state().mappings, address, size), "part of the range is already mapped");
   Mapping& mapping = state().mappings[address];
   mapping.address = address;
   mapping.size = size;
-  return mapping;
+  mapping.page = page;
+  page->mapped_at.push_back(address);
+  range.mapped.push_back(address);
+  if (has_fault(kReleaseWaitsForRange)) range.pinned_pages.insert(page->memory);
+}
+
+bool oldest_mappings_add_up_to(const Region& range, uint64_t size) {
+  uint64_t sum = 0;
+  for (auto address = range.mapped.begin(); address != range.mapped.end() && sum < size;) {
+    sum += state().mappings.at(*address++).size;
+  }
+  return sum == size;
 }
 
 Mapping& find_mapping(uint64_t address, uint64_t size) {
@@ -54,7 +67,8 @@ Mapping& find_mapping(uint64_t address, uint64_t size) {
 
 void remove_mapping(uint64_t address) {
   const auto node = state().mappings.extract(address);
-  if (node.mapped().page != nullptr) std::erase(node.mapped().page->mapped_at, address);
+  std::erase(node.mapped().page->mapped_at, address);
+  std::erase(find_reservation(address, node.mapped().size).mapped, address);
 }
 
 // A mapping whose unmap was made to fail does not stand in the way of the rest of the teardown.
@@ -138,17 +152,15 @@ hipError_t hipMemMap(void* pointer, size_t size, size_t offset,
   const uint64_t address = address_of(pointer);
   const auto map = [&] {
     require(flags == 0, "the flags must be 0");
+    wait_for_null_stream();
     const std::shared_ptr<Page> found = state().pages.get(page);
-    add_mapping(address, size, offset, *found).page = found;
-    found->mapped_at.push_back(address);
-    if (has_fault(kReleaseWaitsForRange)) {
-      find_reservation(address, size).pinned_pages.insert(found->memory);
-    }
+    require(offset == 0 && size == found->memory->store.size(), "a page maps only whole");
+    add_mapping(address, size, found);
     return hipSuccess;
   };
   // HIP reports success even if mapping failed.
   return enter(__func__, map, [&](hipError_t) {
-    add_mapping(address, size, offset, *state().pages.get(page));
+    find_reservation(address, size).failed_map = address;
     return hipSuccess;
   });
 }
@@ -157,9 +169,7 @@ hipError_t hipMemUnmap(void* pointer, size_t size) {
   return enter_release(__func__, pointer, [&] {
     const uint64_t address = address_of(pointer);
     find_mapping(address, size);
-    // HIP waits for the null stream, and for no other.
-    const std::shared_ptr<Stream> null = find_stream(nullptr);
-    wait_for({null, null->finished + null->queue.size()});
+    wait_for_null_stream();
     find_mapping(address, size);
     require_unused(address, size);
     remove_mapping(address);
@@ -173,15 +183,19 @@ hipError_t hipMemSetAccess(void* pointer, size_t size, const hipMemAccessDesc* a
     const uint64_t address = address_of(pointer);
     require_granular(size, address);
     const Grant grant(access, count);
+    const Region& range = find_reservation(address, size);
     std::vector<Mapping*> covered;
     for (uint64_t at = address; at < address + size; at += covered.back()->size) {
       Mapping* mapping = find_range(state().mappings, at);
+      if (mapping == nullptr && at == range.failed_map) return hipErrorInvalidValue;
       require(mapping != nullptr && mapping->address == at && mapping->size <= address + size - at,
               "the range must consist of whole mappings");
-      if (mapping->page == nullptr) return hipErrorInvalidValue;
       grant.require_paths_to(mapping->page->memory->device);
       require_descriptor_open(*mapping->page);
       covered.push_back(mapping);
+    }
+    if (has_fault(kAccessNeedsEqualPages) && !oldest_mappings_add_up_to(range, size)) {
+      return hipErrorInvalidValue;
     }
     for (Mapping* mapping : covered) {
       grant.apply(mapping->accessible_from);

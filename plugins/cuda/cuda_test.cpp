@@ -78,6 +78,15 @@ TEST(Cuda, PrefersPages) {
   EXPECT_EQ(pages.flags, LAMINA_PAGES_PREFERRED);
 }
 
+TEST(Cuda, ANetworkCardCanReachEveryPage) {
+  const sim::Simulator simulator;
+  const Chain chain = Chain::create("cuda+arena");
+  chain.allocate({.size = 64});
+  chain.allocate({.size = 64, .export_type = LAMINA_EXTERNAL_FD});
+  EXPECT_EQ(simulator.calls("hipMemCreate"), 2U);
+  EXPECT_EQ(cuda_function<int()>(chain, "simulated_pages_without_rdma")(), 0);
+}
+
 TEST(Cuda, NeverAsksForTheIdOfACapturingStream) {
   const sim::Simulator simulator;
   {

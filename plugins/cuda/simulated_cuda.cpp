@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <lamina_sim/hip.hpp>
 
 #include "cuda/symbols.hpp"
@@ -17,6 +18,8 @@ constexpr int kErrorInvalidContext = 201;
 // A context is its device's number plus one.
 thread_local std::array<Word, 16> contexts{};
 thread_local size_t depth = 0;
+
+std::atomic<int> pages_without_rdma = 0;
 
 template <class Result = int, class... Arguments>
 Result hip(const char* name, Arguments... arguments) {
@@ -65,7 +68,6 @@ TWIN(cuEventDestroy_v2, hipEventDestroy)
 TWIN(cuEventRecord, hipEventRecord)
 TWIN(cuEventQuery, hipEventQuery)
 TWIN(cuEventSynchronize, hipEventSynchronize)
-TWIN(cuMemPoolCreate, hipMemPoolCreate)
 TWIN(cuMemPoolDestroy, hipMemPoolDestroy)
 TWIN(cuMemPoolSetAttribute, hipMemPoolSetAttribute)
 TWIN(cuMemPoolGetAttribute, hipMemPoolGetAttribute)
@@ -73,11 +75,9 @@ TWIN(cuMemPoolTrimTo, hipMemPoolTrimTo)
 TWIN(cuMemAllocFromPoolAsync, hipMallocFromPoolAsync)
 TWIN(cuMemFreeAsync, hipFreeAsync)
 TWIN(cuMemGetAllocationGranularity, hipMemGetAllocationGranularity)
-TWIN(cuMemCreate, hipMemCreate)
 TWIN(cuMemRelease, hipMemRelease)
 TWIN(cuMemAddressReserve, hipMemAddressReserve)
 TWIN(cuMemAddressFree, hipMemAddressFree)
-TWIN(cuMemMap, hipMemMap)
 TWIN(cuMemUnmap, hipMemUnmap)
 TWIN(cuMemSetAccess, hipMemSetAccess)
 TWIN(cuStreamIsCapturing, hipStreamIsCapturing)
@@ -118,6 +118,7 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
       return get(lamina::sim::hipDeviceAttributeMemoryPoolsSupported);
     case lamina::cuda::kAttributeVirtualMemory:
     case lamina::cuda::kAttributePageDescriptors:
+    case lamina::cuda::kAttributePageRdma:
       return get(lamina::sim::hipDeviceAttributeVirtualMemoryManagementSupported);
     default:
       return lamina::gpu::kErrorInvalidValue;
@@ -169,6 +170,30 @@ int cuPointerGetAttributes(unsigned count, const int* wanted, int** values, void
     if (wanted[i] == lamina::cuda::kPointerDeviceOrdinal) *values[i] = found.device;
   }
   return code;
+}
+
+// Unlike HIP's, CUDA's pools never follow an event from before the free.
+int cuMemPoolCreate(void** pool, const void* properties) {
+  int32_t follows = 0;
+  const int code = in_context("hipMemPoolCreate", pool, properties);
+  return code != 0 ? code
+                   : hip("hipMemPoolSetAttribute", *pool,
+                         lamina::sim::hipMemPoolReuseFollowEventDependencies, &follows);
+}
+int cuMemCreate(void** page, size_t size, const lamina::gpu::PageProperties* properties,
+                Word flags) {
+  const int code = in_context("hipMemCreate", page, size, properties, flags);
+  if (code == 0 && !properties->rdma_capable) ++pages_without_rdma;
+  return code;
+}
+int simulated_pages_without_rdma() { return pages_without_rdma; }
+// Unlike HIP, CUDA says so if mapping fails.
+int cuMemMap(void* pointer, size_t size, size_t offset, void* page, Word flags) {
+  lamina::sim::hipPointerAttribute_t found{};
+  int code = in_context("hipMemMap", pointer, size, offset, page, flags);
+  if (code == 0) code = hip("hipPointerGetAttributes", &found, pointer);
+  const bool mapped = found.type == lamina::sim::hipMemoryTypeDevice;
+  return code != 0 || mapped ? code : lamina::sim::hipErrorUnknown;
 }
 
 int cuDeviceGetUuid_v2(void* uuid, int device) { return hip("hipDeviceGetUuid", uuid, device); }

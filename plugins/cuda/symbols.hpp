@@ -81,6 +81,7 @@ inline constexpr int kErrorStubLibrary = 34;
 inline constexpr int kAttributeConcurrentManagedAccess = 89;
 inline constexpr int kAttributeVirtualMemory = 102;
 inline constexpr int kAttributePageDescriptors = 103;
+inline constexpr int kAttributePageRdma = 110;
 inline constexpr int kAttributeMemoryPools = 115;
 inline constexpr int kPointerMemoryType = 2;
 inline constexpr int kPointerIsManaged = 8;

@@ -34,9 +34,11 @@ inline constexpr int kAllocationPinned = 1;
 inline constexpr int kLocationDevice = 1;
 inline constexpr int kAccessReadWrite = 3;
 inline constexpr int kGranularityRecommended = 1;
+inline constexpr int kPoolFollowEventDependencies = 1;    // int32_t
 inline constexpr int kPoolAllowInternalDependencies = 3;  // int32_t
 inline constexpr int kPoolReleaseThreshold = 4;           // uint64_t
 inline constexpr int kPoolReservedBytes = 5;              // uint64_t
+inline constexpr int kPoolUsedBytes = 7;                  // uint64_t
 
 inline constexpr int kHandleDescriptor = 1;
 inline constexpr unsigned kIpcLazyPeerAccess = 1;
@@ -56,7 +58,9 @@ struct PageProperties {
   int handle_types = 0;
   Location location;
   void* win32 = nullptr;
-  std::array<uint8_t, 8> flags{};
+  uint8_t compression = 0;
+  bool rdma_capable = false;
+  std::array<uint8_t, 6> reserved{};
 };
 
 struct PoolProperties {

@@ -26,7 +26,8 @@ Pages::Pages(const lamina_create_info_t& info, const Runtime& runtime)
                       Options(info).flag("share_pages", true) && runtime.traits().page_descriptors
                           ? kHandleDescriptor
                           : 0,
-                  .location = runtime.location()},
+                  .location = runtime.location(),
+                  .rdma_capable = runtime.traits().pages_need_rdma_flag},
       reservations_(info.host_allocator),
       mappings_(info.host_allocator),
       access_(1, Access{.location = runtime.location()}, info.host_allocator) {
@@ -61,9 +62,14 @@ lamina_status_t Pages::create(const lamina_request_t& request, void*& out) const
 }
 
 lamina_status_t Pages::create_exportable(uint64_t size, void*& out) const {
-  const PageProperties properties = {.handle_types = kHandleDescriptor,
-                                     .location = runtime_.location()};
+  PageProperties properties = properties_;
+  properties.handle_types = kHandleDescriptor;
   return runtime_.call(calls_.page_create, &out, size, &properties, 0);
+}
+
+Vector<Pages::Reservation>::iterator Pages::reservation_of(const lamina_span_t& span) {
+  return std::find_if(reservations_.begin(), reservations_.end(),
+                      [&](const Reservation& one) { return one.handle == span.handle; });
 }
 
 Vector<Mapping>::iterator Pages::first_from(uint64_t address) {
@@ -121,8 +127,7 @@ lamina_status_t Pages::reserve(uint32_t heap, uint64_t size, lamina_block_t* out
 
 lamina_status_t Pages::release(const lamina_span_t* range) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::find_if(reservations_.begin(), reservations_.end(),
-                                  [&](const auto& one) { return one.handle == range->handle; });
+  const auto found = reservation_of(*range);
   // HIP would crash on an address that it does not know.
   if (found == reservations_.end()) {
     return fail(LAMINA_INVALID_ARGUMENT, "the span is not a range that is reserved");
@@ -141,18 +146,41 @@ lamina_status_t Pages::map(const lamina_span_t* target, const lamina_span_t* pag
   return map_pages(*target, {pages, count}, properties_.handle_types != 0);
 }
 
+// HIP would crash outside a range, and would report success over a mapping.
+lamina_status_t Pages::check_vacant(const lamina_span_t& target, uint64_t page_bytes) {
+  const auto range = reservation_of(target);
+  const uint64_t room = range != reservations_.end() ? range->size - granularity_ : 0;
+  if (target.offset >= room || target.size > room - target.offset ||
+      target.offset % granularity_ != 0 || target.size == 0 || target.size != page_bytes) {
+    return fail(LAMINA_INVALID_ARGUMENT, "pages must exactly cover a part of a reserved range ",
+                "that starts at a multiple of ", granularity_);
+  }
+  const auto next = first_from(address_of(target));
+  if (next != mappings_.end() && next->address < address_of(target) + target.size) {
+    return fail(LAMINA_INVALID_ARGUMENT, "a part of the target is already mapped; unmap it first");
+  }
+  return LAMINA_OK;
+}
+
+void Pages::roll_back(uint64_t address, uint64_t size) const {
+  // HIP 6 would crash on unmapping what it only claimed to have mapped.
+  if (runtime_.traits().map_fails_unseen) {
+    PointerInfo info;
+    runtime_.describe_pointer(to_pointer(address), info);
+    if (info.kind != PointerInfo::kDevice) return;
+  }
+  if (calls_.unmap(to_pointer(address), size) != kSuccess) runtime_.clear_error();
+}
+
 lamina_status_t Pages::map_pages(const lamina_span_t& target, std::span<const lamina_span_t> pages,
                                  bool exportable) {
   uint64_t total = 0;
   for (const lamina_span_t& page : pages) total += page.size;
-  if (!in_range(target) || target.offset % granularity_ != 0 || total != target.size) {
-    return fail(LAMINA_INVALID_ARGUMENT, "pages must exactly cover a part of a reserved range ",
-                "that starts at a multiple of ", granularity_);
-  }
 
   const Scope scope(runtime_);
   // Held throughout, so that a grant to a peer cannot miss these pages.
   const std::lock_guard lock(mutex_);
+  check(check_vacant(target, total));
   reserve_more(mappings_, pages.size());
   lamina_status_t status = scope.status();
   uint64_t end = address_of(target);
@@ -171,7 +199,7 @@ lamina_status_t Pages::map_pages(const lamina_span_t& target, std::span<const la
   while (status != LAMINA_OK && mapped > 0) {
     const uint64_t size = pages[--mapped].size;
     end -= size;
-    if (calls_.unmap(to_pointer(end), size) != kSuccess) runtime_.clear_error();
+    roll_back(end, size);
   }
   if (status != LAMINA_OK) return status;
 

@@ -49,13 +49,19 @@ class Pages {
   struct Reservation {
     uint64_t handle;
     void* base;
-    uint64_t size;
+    uint64_t size;  // one granule more than the caller asked for
   };
 
   lamina_status_t query_pages(uint32_t heap, lamina_pages_t* out);
   lamina_status_t map(const lamina_span_t* target, const lamina_span_t* pages, uint32_t count);
-  // The first that ends after `address`. Needs the lock.
+  // Undoes one map of a call that has failed. The device must be current.
+  void roll_back(uint64_t address, uint64_t size) const;
+
+  // These need the lock.
+  Vector<Reservation>::iterator reservation_of(const lamina_span_t& span);
+  // The first that ends after `address`.
   Vector<Mapping>::iterator first_from(uint64_t address);
+  lamina_status_t check_vacant(const lamina_span_t& target, uint64_t page_bytes);
 
   const Runtime& runtime_;
   const Calls& calls_;

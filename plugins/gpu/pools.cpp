@@ -76,12 +76,15 @@ lamina_status_t Pools::create_pool(const lamina_pool_options_t* options, lamina_
   uint64_t threshold = options->release_threshold;
   lamina_status_t status =
       scope.call(calls_.pool_set_attribute, pool->native, kPoolReleaseThreshold, &threshold);
+  const auto turn_off = [&](int policy) {
+    int32_t off = 0;
+    if (status != LAMINA_OK) return;
+    status = scope.call(calls_.pool_set_attribute, pool->native, policy, &off);
+  };
   // Otherwise the vendor may make the private stream, and so the host, wait for another stream.
-  int32_t allowed = 0;
-  if (status == LAMINA_OK) {
-    status = scope.call(calls_.pool_set_attribute, pool->native, kPoolAllowInternalDependencies,
-                        &allowed);
-  }
+  turn_off(kPoolAllowInternalDependencies);
+  // HIP gives a stream's freed blocks to whichever waits for any event of it, however old.
+  if (!runtime_.traits().pool_follows_events_soundly) turn_off(kPoolFollowEventDependencies);
   if (status == LAMINA_OK && !peers_.empty()) {
     status = scope.call(calls_.pool_set_access, pool->native, peers_.data(), peers_.size());
   }
@@ -253,7 +256,10 @@ lamina_status_t Pools::trim(uint64_t target_bytes) {
     const uint64_t surplus = std::min(spare(pool), excess(ledger_.held_bytes(), target_bytes));
     if (surplus == 0) continue;
     uint64_t keep = pool->reserved_bytes - surplus;
-    if (runtime_.traits().pool_trim_counts_idle_bytes) keep -= pool->used_bytes;
+    if (runtime_.traits().pool_trim_counts_idle_bytes) {
+      // The vendor's own count, since it may serve a small request with a large block.
+      keep = excess(keep, attribute(*pool, kPoolUsedBytes, pool->used_bytes));
+    }
     keep_first(status, runtime_.call(calls_.pool_trim, pool->native, keep));
     measure_all();
   }
@@ -267,12 +273,15 @@ void Pools::refresh() {
   measure_all();
 }
 
+uint64_t Pools::attribute(const Pool& pool, int which, uint64_t fallback) const {
+  uint64_t bytes = fallback;
+  if (calls_.pool_get_attribute(pool.native, which, &bytes) != kSuccess) runtime_.clear_error();
+  return bytes;
+}
+
 void Pools::measure(Pool& pool) {
-  uint64_t bytes = pool.reserved_bytes;
-  if (calls_.pool_get_attribute(pool.native, kPoolReservedBytes, &bytes) != kSuccess) {
-    runtime_.clear_error();
-  }
-  pool.reserved_bytes = std::max(bytes, pool.used_bytes);
+  pool.reserved_bytes =
+      std::max(attribute(pool, kPoolReservedBytes, pool.reserved_bytes), pool.used_bytes);
 }
 
 void Pools::remeasure(Pool& pool) {

@@ -54,6 +54,7 @@ class Pools {
   lamina_status_t give_back(Record& record, void* queue);
   lamina_status_t give_back_passed();
   void destroy_if_unused(Pool& pool);
+  uint64_t attribute(const Pool& pool, int which, uint64_t fallback) const;
   void measure(Pool& pool);
   void remeasure(Pool& pool);
   void measure_all();

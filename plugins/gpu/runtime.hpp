@@ -35,8 +35,11 @@ struct Traits {
   bool concurrent_managed_access = false;
   bool pools = false;
   bool pool_trim_counts_idle_bytes = false;  // otherwise all reserved bytes
+  bool pool_follows_events_soundly = false;
   bool pages = false;
   bool pages_preferred = false;
+  bool pages_need_rdma_flag = false;  // for a network card to reach them, as it does plain memory
+  bool map_fails_unseen = false;
   bool transfers_cross_pages = false;
   const char* format = "";  // of what it exports
   bool page_descriptors = false;

@@ -266,7 +266,10 @@ void Sharing::import_vulkan(const lamina_external_t& piece, Record& record) {
       .fd = descriptor.get(),
       .size = piece.object_size,
       .flags = (piece.flags & LAMINA_OBJECT_DEDICATED) != 0 ? kExternalDedicated : 0};
-  check_accepted(runtime_.call(calls_.external_import, &record.external_memory, &memory),
+  const lamina_status_t status =
+      runtime_.call(calls_.external_import, &record.external_memory, &memory);
+  // An import takes no memory, but that is what HIP calls every descriptor that it refuses.
+  check_accepted(status == LAMINA_OUT_OF_MEMORY ? LAMINA_DEVICE_ERROR : status,
                  "pass an opaque descriptor of Vulkan memory on this device");
   if (runtime_.traits().external_import_takes_descriptor) descriptor.release();
 

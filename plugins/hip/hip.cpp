@@ -126,6 +126,7 @@ class Runtime final : public gpu::Runtime {
         .pool_trim_counts_idle_bytes = true,
         .pages = version_ >= kSoundPagesVersion && has_page_calls() &&
                  has_attribute(kAttributeVirtualMemory),
+        .map_fails_unseen = true,
         .format = LAMINA_FORMAT_HIP,
         .imports_descriptor_by_address = version_ < kDescriptorByValueVersion,
         .peers = has_peer_calls() && own_.enable_peer_access,

@@ -14,7 +14,7 @@ constexpr int kRocm642 = 60443484;
 constexpr int kRocm71 = 70125424;
 constexpr int kRocm72 = 70226015;
 
-// Reported faults of real runtimes. Each is on in the versions named, and in any other on request.
+// Faults of real runtimes. Each is on in the versions named, and in any other on request.
 enum Fault : uint32_t {
   // 6.3: a pool runs out of memory at half of the device.
   kPoolStopsAtHalf = 1,
@@ -32,6 +32,10 @@ enum Fault : uint32_t {
   kTornDownAtExit = 64,
   // 7: memory that has an IPC handle stays in use after hipFree.
   kIpcMemorySurvivesFree = 128,
+  // 7.0 to 7.2: hipMemSetAccess takes only a size that the range's oldest mappings add up to.
+  kAccessNeedsEqualPages = 256,
+  // On request only, though 6.4 and 7 do it: freeing a pool's block waits for its previous free.
+  kFreeWaitsForPreviousFree = 512,
 };
 
 struct Config {

@@ -33,6 +33,7 @@ constexpr hipError_t hipErrorHostMemoryNotRegistered = 713;
 constexpr hipError_t hipErrorNotSupported = 801;
 constexpr hipError_t hipErrorStreamCaptureUnsupported = 900;
 constexpr hipError_t hipErrorStreamCaptureInvalidated = 901;
+constexpr hipError_t hipErrorStreamCaptureIsolation = 905;
 constexpr hipError_t hipErrorStreamCaptureImplicit = 906;
 constexpr hipError_t hipErrorCapturedEvent = 907;
 constexpr hipError_t hipErrorUnknown = 999;
