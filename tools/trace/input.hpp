@@ -1,4 +1,4 @@
-// A file's bytes: decompressed, as UTF-8 where a byte-order mark says otherwise, within the limits.
+// A file's bytes: decompressed, and within the limits.
 #pragma once
 
 #include <cstdint>
@@ -28,17 +28,14 @@ class Input {
   bool cut_short() const { return cut_short_; }
 
  private:
-  void read_chunk();
   void refill();
 
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  std::unique_ptr<void, int (*)(void*)> from_utf16_;
   std::function<void(double)> progress_;
   uint64_t file_bytes_ = 0;
   uint64_t bytes_read_ = 0;
   bool cut_short_ = false;
-  std::string raw_;
-  std::string converted_;
+  std::string chunk_ = std::string(kChunkBytes, '\0');
   std::string_view rest_;
 };
 

@@ -65,12 +65,6 @@ std::string replace(std::string text, const std::string& from, const std::string
   return text;
 }
 
-std::string to_utf16(const std::string& ascii) {
-  std::string wide = "\xFF\xFE";
-  for (const char character : ascii) (wide += character) += '\0';
-  return wide;
-}
-
 std::string long_log(int pairs) {
   std::string log = kHeader;
   for (int i = 1; i <= pairs; ++i) {
@@ -96,7 +90,7 @@ TEST_F(TableTest, AResavedLogReadsLikeTheCleanOne) {
   for (const std::string& variant : {
            gzip(kLog),
            "\xEF\xBB\xBF" + kLog,
-           to_utf16(replace(replace(kLog, ",", "\t"), "\n", "\r\n")),
+           replace(replace(kLog, ",", "\t"), "\n", "\r\n"),
            replace(kLog, "\n", "\r"),
            "[run 7]\n" + kLog,
            replace(kLog, "\n", "\n\n,,,,,\n"),
@@ -137,7 +131,7 @@ TEST_F(TableTest, ReadsAcrossChunks) {
   const std::string log = long_log(8000);
   const std::string events = spell(read(log));
   EXPECT_THAT(events, ::testing::EndsWith("+8000@0 -8000@0 "));
-  EXPECT_EQ(spell(read(to_utf16(log))), events);
+  EXPECT_EQ(spell(read(gzip(log))), events);
 }
 
 TEST_F(TableTest, LostInformationNamesTheLineAndTheCause) {
@@ -164,6 +158,7 @@ TEST_F(TableTest, OtherFilesAreNamed) {
   expect_refused(" \n", "it is empty");
   expect_refused("hello\n", "starts with 'hello', and is no known trace");
   expect_refused("PK\x03\x04", "save the sheet as CSV");
+  expect_refused("\xFF\xFE", "save it as UTF-8");
   expect_refused(gzip(gzip(kLog)), "gzipped twice");
   std::string damaged = gzip(kLog);
   damaged[damaged.size() - 6] ^= 1;
