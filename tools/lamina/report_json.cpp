@@ -50,17 +50,6 @@ Json recorded_failures_to_json(const Trace& trace) {
   return list;
 }
 
-Json files_to_json(const Report& report) {
-  Json out = {{"allocations", report.allocations},
-              {"peak_live_bytes", report.peak_live_bytes},
-              {"recorded_peak_reserved_bytes", or_null(report.peak_reserved)}};
-  for (const ChainResult& chain : report.overall) {
-    out["chains"].push_back(chain_to_json(report, chain));
-  }
-  for (const FileReport& file : report.files) out["traces"].push_back(file_to_json(report, file));
-  return out;
-}
-
 }  // namespace
 
 Json file_to_json(const Report& report, const FileReport& file) {
@@ -97,11 +86,16 @@ Json file_to_json(const Report& report, const FileReport& file) {
 }
 
 void print_json(const Report& report) {
-  Json out =
-      report.files.size() == 1 ? file_to_json(report, report.files[0]) : files_to_json(report);
-  out["capacity_bytes"] = or_null(report.capacity);
-  out["passes"] = report.passes;
+  Json out = {{"allocations", report.allocations},
+              {"peak_live_bytes", report.peak_live_bytes},
+              {"recorded_peak_reserved_bytes", or_null(report.peak_reserved)},
+              {"capacity_bytes", or_null(report.capacity)},
+              {"passes", report.passes}};
   out["recommended"] = report.recommended ? Json(report.overall[*report.recommended].spec) : Json();
+  for (const ChainResult& chain : report.overall) {
+    out["chains"].push_back(chain_to_json(report, chain));
+  }
+  for (const FileReport& file : report.files) out["traces"].push_back(file_to_json(report, file));
   fmt::print("{}\n", to_text(out, 2));
 }
 

@@ -9,7 +9,8 @@ import unittest
 from pathlib import Path
 
 LAMINA = os.environ["LAMINA_COMMAND"]
-SAMPLE = Path(__file__).parents[3] / "samples/traces/llama_lora_varlen.csv.gz"
+ROOT = Path(__file__).parents[3]
+SAMPLE = ROOT / "samples/traces/llama_lora_varlen.csv.gz"
 MIB = 1 << 20
 
 
@@ -79,6 +80,11 @@ class CommandTest(unittest.TestCase):
 
     def replay(self, *arguments, **options):
         return json.loads(self.lamina("replay", "--json", *arguments, **options).stdout)
+
+    def replay_one(self, *arguments, **options):
+        """What the report says of its only trace."""
+        (trace,) = self.replay(*arguments, **options)["traces"]
+        return trace
 
     def assert_refused(self, cause, *arguments):
         result = self.lamina(*arguments, status=2)

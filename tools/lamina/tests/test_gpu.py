@@ -27,7 +27,7 @@ class GpuTest(CommandTest):
     def check(self, mode):
         chains = [f"--chain={driver}+arena:mode={mode}" for driver in ("host", DRIVERS[0])]
         found = self.replay(*TRACES, *chains)
-        for trace in found.get("traces", [found]):
+        for trace in found["traces"]:
             with self.subTest(trace["trace"]):
                 host, gpu = (chain["peak_footprint_bytes"] for chain in trace["chains"])
                 print(f"{Path(trace['trace']).name} {mode}: host {host}, {DRIVERS[0]} {gpu}")

@@ -41,7 +41,7 @@ SNAPSHOTS = {
 class RecordingsTest(CommandTest):
     def check(self, path, allocations, peak, *options):
         with self.subTest(path):
-            found = self.replay(FOLDER / path, *options)
+            found = self.replay_one(FOLDER / path, *options)
             self.assert_has(found, allocations=allocations, peak_live_bytes=peak, warnings=[])
             for chain in found["chains"]:
                 self.assertEqual(chain["failed_allocations"], 0)
@@ -59,6 +59,6 @@ class RecordingsTest(CommandTest):
     def test_snapshots(self):
         for name, (allocations, older_frees, peak_mib) in SNAPSHOTS.items():
             with self.subTest(name):
-                found = self.replay(FOLDER / "public-traces" / name)
+                found = self.replay_one(FOLDER / "public-traces" / name)
                 self.assert_has(found, allocations=allocations, unmatched_frees=older_frees)
                 self.assertAlmostEqual(found["peak_live_bytes"] / MIB, peak_mib, delta=1)

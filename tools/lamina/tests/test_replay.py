@@ -2,9 +2,10 @@
 
 import os
 import pty
+import re
 import subprocess
 
-from support import LAMINA, MIB, SAMPLE, CommandTest, rmm_log
+from support import LAMINA, MIB, ROOT, SAMPLE, CommandTest, event, frame, rmm_log
 
 # `caching` keeps the first block and cannot use it for the others.
 GROWING = rmm_log(
@@ -98,7 +99,7 @@ class ReplayTest(CommandTest):
         found = self.replay(*arguments, status=1)
         self.assert_has(found["chains"][0], failed_allocations=1, fits=False, waste=None)
         self.assertIsNone(found["recommended"])
-        failure = found["chains"][0]["first_failure"]
+        failure = found["traces"][0]["chains"][0]["first_failure"]
         self.assert_has(
             failure,
             event=3,
@@ -131,12 +132,25 @@ class ReplayTest(CommandTest):
         self.assertEqual([t["peak_live_bytes"] for t in found["traces"]], [80 * MIB, 100 * MIB])
         self.assertEqual(self.lamina("replay", self.trace, other).stdout.count("Footprint"), 1)
 
+    def test_the_manual_lists_exactly_the_keys_of_the_json(self):
+        def keys(value):
+            if isinstance(value, dict):
+                return set(value).union(*map(keys, value.values()))
+            return set().union(*map(keys, value)) if isinstance(value, list) else set()
+
+        history = [event("alloc", 1, MIB, [frame("f")]), event("alloc", 2, 9 * MIB)]
+        trace = self.write({"segments": [], "device_traces": [[*history, event("oom", 0, 1)]]})
+        one = self.replay(trace, "--capacity", "4mib", status=1)
+        self.assertEqual(list(one), list(self.replay(trace, trace)))
+        manual = (ROOT / "docs/replay.md").read_text().split("## JSON")[1].split("\n## ")[0]
+        self.assertEqual(keys(one), set(re.findall(r"`([a-z_]+)(?:\[\])?`", manual)))
+
     def test_a_recording_of_the_trace_layer_replays_the_same(self):
         recordings = self.folder / "recordings"
         recordings.mkdir()
-        first = self.replay(SAMPLE, "--chain", f'host+arena+trace:"{recordings}"')
+        first = self.replay_one(SAMPLE, "--chain", f'host+arena+trace:"{recordings}"')
         (recording,) = recordings.iterdir()
-        again = self.replay(recording, "--chain", "host+arena")
+        again = self.replay_one(recording, "--chain", "host+arena")
         self.assert_has(
             again,
             allocations=first["allocations"],
