@@ -13,6 +13,8 @@
 namespace lamina::traces {
 namespace {
 
+// Not "event": a report counts only allocations and frees, and starts with the older blocks.
+constexpr const char* kEntry = "history entry";
 constexpr size_t kMaxFrames = 64;
 constexpr size_t kMaxFrameBytes = 200;
 // The unwinder, the allocator and the dispatcher, which are in every C++ stack.
@@ -69,7 +71,13 @@ class SnapshotReader {
           "it has no history, so only its last state is replayed; call "
           "torch.cuda.memory._record_memory_history() before the job");
     }
-    read_events(events, reserved_before(events, device));
+    const std::optional<uint64_t> reserved = reserved_before(events, device);
+    if (!reserved) {
+      builder_.warn(
+          "its segment events do not add up to its segments, so what PyTorch reserved is not "
+          "shown; record without skip_actions");
+    }
+    read_events(events, reserved);
     for (size_t i = 0; i < segments_.size(); ++i) {
       if (segment(i).number_or("device", 0) == device) read_live_blocks(segment(i));
     }
@@ -99,35 +107,35 @@ class SnapshotReader {
            printable(fmt::format("{}", fmt::join(devices, ", ")), 200));
   }
 
-  // How an event changes the bytes reserved, modulo 2^64.
-  static uint64_t reserved_change(const Record& event, std::string_view action) {
-    if (action == "segment_alloc" || action == "segment_map") return event.size("size");
-    if (action == "segment_free" || action == "segment_unmap") return 0 - event.size("size");
-    return 0;
+  Record entry(std::span<const Value> events, size_t index) const {
+    return {document_, events[index], kEntry, index + 1};
   }
 
-  uint64_t reserved_before(std::span<const Value> events, uint32_t device) const {
+  // How a segment's event changes the bytes reserved, modulo 2^64.
+  static std::optional<uint64_t> reserved_change(const Record& event, std::string_view action) {
+    if (action == "segment_alloc" || action == "segment_map") return event.size("size");
+    if (action == "segment_free" || action == "segment_unmap") return 0 - event.size("size");
+    return std::nullopt;
+  }
+
+  // Undoes the events, from the last. Nothing if that goes below zero, as when some were skipped.
+  std::optional<uint64_t> reserved_before(std::span<const Value> events, uint32_t device) const {
     uint64_t reserved = 0;
     for (size_t i = 0; i < segments_.size(); ++i) {
       if (segment(i).number_or("device", 0) == device) reserved += segment(i).size("total_size");
     }
-    for (size_t i = 0; i < events.size(); ++i) {
-      const Record event(document_, events[i], "event", i + 1);
-      reserved -= reserved_change(event, event.text("action"));
+    for (size_t i = events.size(); i-- > 0 && reserved <= INT64_MAX;) {
+      const Record event = entry(events, i);
+      reserved -= reserved_change(event, event.text("action")).value_or(0);
     }
-    return reserved;
+    return reserved <= INT64_MAX ? std::optional(reserved) : std::nullopt;
   }
 
-  void reserve(uint64_t bytes) {
-    if (bytes > INT64_MAX) refuse("its segment events do not add up to its segments");
-    builder_.reserve(bytes);
-  }
-
-  void read_events(std::span<const Value> events, uint64_t reserved) {
-    reserve(reserved);
+  void read_events(std::span<const Value> events, std::optional<uint64_t> reserved) {
+    if (reserved) builder_.reserve(*reserved);
     std::optional<std::string_view> unknown;
     for (size_t i = 0; i < events.size(); ++i) {
-      const Record event(document_, events[i], "event", i + 1);
+      const Record event = entry(events, i);
       const std::string_view action = event.text("action");
       const auto call = [&](uint32_t stack) {
         return Call{event.number("addr"), event.size("size"), event.number_or("stream", 0), i + 1,
@@ -142,12 +150,12 @@ class SnapshotReader {
         builder_.fail(event.size("size"), event.find("device_free")
                                               ? std::optional(event.number("device_free"))
                                               : std::nullopt);
-      } else if (const uint64_t change = reserved_change(event, action); change != 0) {
-        reserve(reserved += change);
+      } else if (const std::optional<uint64_t> change = reserved_change(event, action)) {
+        if (reserved) builder_.reserve(*reserved += *change);
       } else if (action != "free_requested" && action != "snapshot" && !unknown) {
         unknown = action;
-        builder_.warn(fmt::format("event {}: the action '{}' is unknown; such events are left out",
-                                  i + 1, printable(action)));
+        builder_.warn(fmt::format("{} {}: the action '{}' is unknown; such events are left out",
+                                  kEntry, i + 1, printable(action)));
       }
     }
   }
@@ -225,7 +233,7 @@ class SnapshotReader {
   const Document& document_;
   std::span<const Value> segments_;
   std::span<const Value> histories_;
-  Builder builder_{"PyTorch snapshot", "event"};
+  Builder builder_{"PyTorch snapshot", kEntry};
   uint64_t blocks_seen_ = 0;
   std::unordered_map<const Value*, uint32_t> stacks_by_list_;
   std::map<std::vector<Value>, uint32_t> stacks_by_frames_;

@@ -46,7 +46,7 @@ def window():
 
 class SnapshotTest(CommandTest):
     def read(self, content, *options):
-        return self.replay(self.write(content), "--chain", "host", *options)
+        return self.replay_one(self.write(content), "--chain", "host", *options)
 
     def refuse(self, cause, content, *options):
         self.assert_refused(cause, "replay", self.write(content), *options)
@@ -152,8 +152,21 @@ class SnapshotTest(CommandTest):
         self.refuse("holds itself", {"segments": loop})
         for size in (-5, 1.5, None, 1 << 64):
             broken = {"segments": [], "device_traces": [[event("alloc", BASE, size)]]}
-            self.refuse("event 1: size is not a whole number", broken)
+            self.refuse("history entry 1: size is not a whole number", broken)
         self.refuse("state 'odd' is unknown", {"segments": [segment([block(BASE, 9, "odd")])]})
+
+    def test_skipped_segment_events_cost_only_the_reserved_bytes(self):
+        snapshot = window()
+        history = snapshot["device_traces"][0]
+        history[:] = [each for each in history if each["action"] != "segment_free"]
+        found = self.read(snapshot)
+        self.assert_has(found, peak_live_bytes=6230, recorded_peak_reserved_bytes=None)
+        self.assertIn("skip_actions", found["warnings"][0])
+
+    def test_expandable_segments_count_as_reserved(self):
+        history = [event("segment_map", BASE, 6000), event("segment_unmap", BASE + 2000, 4000)]
+        snapshot = {"segments": [segment([block(BASE, 2000)])], "device_traces": [history]}
+        self.assert_has(self.read(snapshot), recorded_peak_reserved_bytes=6000, warnings=[])
 
     def test_an_unknown_action_is_reported(self):
         found = self.read({"segments": [], "device_traces": [[event("levitate", BASE, 1)]]})
