@@ -17,7 +17,7 @@ constexpr std::array kCapabilities = {
     LAMINA_CAPABILITY_DEVICE,   LAMINA_CAPABILITY_RUNTIME,        LAMINA_CAPABILITY_STREAMS,
     LAMINA_CAPABILITY_TRANSFER, LAMINA_CAPABILITY_VIRTUAL_MEMORY, LAMINA_CAPABILITY_POOLS,
     LAMINA_CAPABILITY_WALK,     LAMINA_CAPABILITY_BUDGET,         LAMINA_CAPABILITY_FINDINGS,
-    LAMINA_CAPABILITY_SHARING,  LAMINA_CAPABILITY_PEERS};
+    LAMINA_CAPABILITY_SHARING,  LAMINA_CAPABILITY_PEERS,          LAMINA_CAPABILITY_HOLD};
 
 const char* or_empty(const char* text) { return text != nullptr ? text : ""; }
 
@@ -49,7 +49,7 @@ void add_devices(const std::string& name, const lamina_plugin_t& driver, Json& o
   const bool counts =
       LAMINA_HAS_FIELD(lamina_plugin_t, &driver, count_devices) && driver.count_devices != nullptr;
   const bool available = !counts || driver.count_devices(&count) == LAMINA_OK;
-  if (!available) out["reason"] = api().last_error();
+  if (!available) out["error"] = api().last_error();
   out["available"] = available;
   out["devices"] = Json::array();
   for (uint32_t index = 0; available && index < count; ++index) {
@@ -78,7 +78,7 @@ Json describe_plugins() {
     Json& out = plugins.emplace_back(Json{{"name", name}, {"path", path}});
     if (plugin == nullptr) {
       out["kind"] = "broken";
-      out["summary"] = error;
+      out["error"] = error;
       continue;
     }
     const bool is_driver = plugin->kind == LAMINA_PLUGIN_DRIVER;
@@ -109,8 +109,8 @@ Json describe_chain(const Chain& chain) {
                          {"memory_type", flag_names(LAMINA_FLAGS_MEMORY, heap.memory_type)},
                          {"allowed_usage", flag_names(LAMINA_FLAGS_USAGE, heap.allowed_usage)},
                          {"max_allocation_bytes", heap.max_allocation_size},
-                         {"min_alignment", heap.min_alignment},
-                         {"free_blocks", has_all(heap.flags, LAMINA_HEAP_BLOCKING_FREE)},
+                         {"min_alignment_bytes", heap.min_alignment},
+                         {"blocking_free", has_all(heap.flags, LAMINA_HEAP_BLOCKING_FREE)},
                          {"slow", has_all(heap.flags, LAMINA_HEAP_SLOW)}});
   }
   Json capabilities = Json::array();
@@ -141,9 +141,11 @@ void print_plugins(const Json& plugins, const char* kind, std::string_view headi
   for (const Json& plugin : plugins) {
     if (plugin.at("kind") != kind) continue;
     if (!heading.empty()) fmt::print("\n{}\n", std::exchange(heading, {}));
-    fmt::print("  {:<9} {}\n", text(plugin, "name"), text(plugin, "summary"));
-    if (plugin.contains("reason"))
-      fmt::print("{}unavailable: {}\n", kIndent, text(plugin, "reason"));
+    const bool loads = plugin.contains("summary");
+    fmt::print("  {:<9} {}\n", text(plugin, "name"), text(plugin, loads ? "summary" : "error"));
+    if (!plugin.value("available", true)) {
+      fmt::print("{}unavailable: {}\n", kIndent, text(plugin, "error"));
+    }
     for (const Json& device : plugin.value("devices", Json::array())) print_device(device, kIndent);
     Rows options{{"", ""}};
     for (const Json& option : plugin.value("options", Json::array())) {
@@ -169,10 +171,10 @@ void print_chain(const Json& chain) {
   Rows heaps{{"Heap", "Memory type", "Notes", "Alignment", "Largest block"}};
   for (const Json& heap : chain.at("heaps")) {
     std::vector<std::string> notes;
-    if (heap.value("free_blocks", false)) notes.emplace_back("a free may block");
+    if (heap.value("blocking_free", false)) notes.emplace_back("a free may block");
     if (heap.value("slow", false)) notes.emplace_back("slow");
     heaps.push_back({text(heap, "name"), text(heap, "memory_type"),
-                     fmt::format("{}", fmt::join(notes, ", ")), size(heap, "min_alignment"),
+                     fmt::format("{}", fmt::join(notes, ", ")), size(heap, "min_alignment_bytes"),
                      size(heap, "max_allocation_bytes")});
   }
   fmt::print("\n");
@@ -212,7 +214,7 @@ int run_info(const InfoOptions& options) {
     print_plugins(plugins, "broken", "Plugins that do not load");
     print_chain(chain);
   }
-  return kExitSuccess;
+  return chain.contains("error") ? kExitBadInput : kExitSuccess;
 }
 
 }  // namespace lamina::cli

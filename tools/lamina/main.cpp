@@ -16,11 +16,13 @@ hip+mempool+caching or cuda:device=1+limit:20gib+arena. `lamina info` lists the
 plugins and their options.
 
 Environment:
-  LAMINA_CHAIN        the chain of lamina_malloc and of `lamina info`
-  LAMINA_PLUGIN_PATH  folders with more plugins
-  LAMINA_HIP_LIBRARY  the HIP runtime to open
+  LAMINA_CHAIN           the chain of lamina_malloc and of `lamina info`
+  LAMINA_PLUGIN_PATH     folders with more plugins
+  LAMINA_HIP_LIBRARY     the HIP runtime to open
+  LAMINA_VULKAN_LIBRARY  the Vulkan loader to open
 
-Exit status: 0 for success, 1 if an allocation failed, 2 for a bad call or bad input.)";
+Exit status: 0 for success; 1 if an allocation failed or a chain did not fit;
+2 for a bad call, bad input or a chain that cannot be made.)";
 
 constexpr const char* kReplayFooter = R"(Examples:
   lamina replay snapshot.pickle --html memory.html
