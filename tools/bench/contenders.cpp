@@ -155,6 +155,11 @@ std::vector<Contender> contenders(const std::vector<std::string>& only) {
   return chosen;
 }
 
+void check_enough_ran(size_t ran, const std::vector<std::string>& only) {
+  if (ran == 0) throw std::runtime_error("no allocator could run");
+  if (ran < only.size()) throw std::runtime_error("an allocator that --only names could not run");
+}
+
 bool run_in_child(const Contender& contender, void* out_result, size_t size,
                   const std::function<void(Rig&, const Allocator&)>& measure) {
   std::array<int, 2> ends{};

@@ -40,6 +40,9 @@ struct Contender {
 // Those named in `only`, or all. A name that is no peer's is a stack of Lamina's layers.
 std::vector<Contender> contenders(const std::vector<std::string>& only);
 
+// Throws unless all that `only` names ran, or without names, any.
+void check_enough_ran(size_t ran, const std::vector<std::string>& only);
+
 // Returns what `measure` gave in a child process, or nothing after printing why not. The parent
 // must not have touched the device.
 bool run_in_child(const Contender& contender, void* out_result, size_t size,

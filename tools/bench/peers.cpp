@@ -103,7 +103,7 @@ void compare_on_traces(const std::vector<Workload>& traces, const std::vector<st
                        double headroom) {
   fmt::print("{:<24} {:<18} {:>8} {:>14} {:>9}\n", "Trace", "Allocator", "Waste", "First pass",
              "Warm ns");
-  bool any = false;
+  size_t ran = 0;
   for (const Contender& contender : contenders(only)) {
     std::vector<Score> scores;
     for (const Workload& trace : traces) {
@@ -112,11 +112,12 @@ void compare_on_traces(const std::vector<Workload>& traces, const std::vector<st
       });
       if (!score) break;
       print_row(trace.name, contender.name, scores.emplace_back(*score));
-      any = true;
     }
+    if (scores.size() < traces.size()) continue;
+    ++ran;
     if (scores.size() > 1) print_row("(mean, sum, median)", contender.name, overall(scores));
   }
-  if (!any) throw std::runtime_error("no allocator could run");
+  check_enough_ran(ran, only);
 }
 
 }  // namespace lamina::bench

@@ -63,15 +63,15 @@ Rate churn(const Rig& rig, const Allocator& allocator) {
 
 void compare_under_threads(const std::vector<std::string>& only) {
   fmt::print("{:<18} {:>16} {:>12}\n", "Allocator", "Million calls/s", "Held at end");
-  bool any = false;
+  size_t ran = 0;
   for (const Contender& contender : contenders(only)) {
     const auto rate = in_child<Rate>(contender, &churn);
     if (!rate) continue;
     fmt::print("{:<18} {:>16.2f} {:>12}\n", contender.name, rate->calls_per_second / 1e6,
                format_size(rate->footprint));
-    any = true;
+    ++ran;
   }
-  if (!any) throw std::runtime_error("no allocator could run");
+  check_enough_ran(ran, only);
 }
 
 }  // namespace lamina::bench
