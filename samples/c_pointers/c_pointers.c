@@ -1,6 +1,6 @@
 /* The pointer API: device memory by address, from the chain that LAMINA_CHAIN names.
  *
- *   cc c_pointers.c $(pkg-config --cflags --libs lamina) */
+ *   cc c_pointers.c $(pkg-config --cflags --libs lamina) -Wl,-rpath,PREFIX/lib */
 #include <lamina/lamina.h>
 #include <stdio.h>
 
