@@ -1,5 +1,4 @@
-// The allocator's books on the simulator, where the test plays PyTorch. test_torch_build.py runs
-// it.
+// The allocator's books on the simulator, with the test as PyTorch. test_torch_build.py runs it.
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -53,11 +52,27 @@ class Books : public testing::TestWithParam<const char*> {
     device.pools().end(kPool);
     return graph;
   }
+  // Leaves one idle segment in a pool that a user's allocator supplies.
+  void* fill_a_supplied_pool(size_t size) {
+    const auto take = [this](size_t bytes, StreamHandle) {
+      return ++supplied, hip().malloc(bytes);
+    };
+    device.pools().retain(kPool,
+                          {take, [this](void* address) { --supplied, hip().free(address); }});
+    device.pools().begin(
+        kPool, [](StreamHandle) { return true; }, stream.handle);
+    void* block = device.allocate(size, stream);
+    device.free(block);
+    device.pools().end(kPool);
+    device.pools().release(kPool);
+    return block;
+  }
   uint64_t reserved() const { return device.statistics().reserved_bytes[0].current; }
 
   sim::Native& started = hip();
   History& history = *new History;
   int failures = 0;
+  int supplied = 0;
   Device& device = open(0);
   NativeStream stream = new_stream();
 };
@@ -163,6 +178,42 @@ TEST_P(Books, AMemPoolsIdleMemoryServesBeforeRunningOut) {
   EXPECT_EQ(failures, 1);
 }
 
+TEST_P(Books, AUsersAllocatorGetsNothingBackWhileItsPoolLives) {
+  fill_a_supplied_pool(30 * kMiB);
+  device.empty_cache();
+  EXPECT_EQ(supplied, 1);
+  device.pools().release(kPool);
+  device.empty_cache();
+  EXPECT_EQ(supplied, 0);
+}
+
+TEST_P(Books, APoolLendsWhatItHasIfAskedAndNoGraphUsesIt) {
+  device.set_fraction(10.0 * kMiB / (192 * kGiB));
+  void* idle = fill_a_supplied_pool(30 * kMiB);
+  EXPECT_THROW(device.allocate(30 * kMiB, stream), c10::OutOfMemoryError);
+
+  device.pools().set_lending(kPool, true);
+  EXPECT_EQ(device.allocate(30 * kMiB, stream), idle);
+  EXPECT_THROW(device.allocate(30 * kMiB, stream), c10::OutOfMemoryError);
+  EXPECT_EQ(supplied, 1);
+  device.free(idle);
+
+  begin_capture(stream);
+  end_capture();
+  EXPECT_THROW(device.allocate(30 * kMiB, stream), c10::OutOfMemoryError);
+}
+
+TEST_P(Books, APoolLendsTheRestOfASegmentThatIsInUse) {
+  device.pools().begin(
+      kPool, [](StreamHandle) { return true; }, stream.handle);
+  device.pools().set_lending(kPool, true);
+  device.free(device.allocate(200 * kMiB, stream));
+  auto* survivor = static_cast<char*>(device.allocate(20 * kMiB, stream));
+  device.pools().end(kPool);
+  device.set_fraction(static_cast<double>(reserved() + 16 * kMiB) / (192 * kGiB));
+  EXPECT_EQ(device.allocate(150 * kMiB, stream), survivor + 20 * kMiB);
+}
+
 TEST_P(Books, SnapshotsAddUpAndCoverThePast) {
   history.configure({.enabled = true, .most_entries = 100}, true);
   begin_capture(stream);
@@ -219,10 +270,12 @@ TEST_P(Books, AnotherProcessRedeemsATicket) {
   constexpr size_t kSize = 9 * kMiB;
   if (const char* file = std::getenv("TICKET")) {
     std::ifstream input(file, std::ios::binary);
-    const auto mapped = redeem({std::istreambuf_iterator<char>(input), {}}, device.chain());
+    auto mapped = redeem({std::istreambuf_iterator<char>(input), {}}, device.chain());
     EXPECT_TRUE(hip().holds(mapped.get(), 1, kSize));
-    hip().fill(mapped.get(), 2, kSize, nullptr);
-    return hip().synchronize(nullptr);
+    // As in PyTorch, the mapping goes while work on it is still queued.
+    const sim::Hold hold(hip(), of(stream), std::chrono::milliseconds(100));
+    hip().fill(mapped.get(), 2, kSize, of(stream));
+    return mapped.reset();
   }
   device.allocate(3 * kMiB, {});
   void* block = device.allocate(kSize, {});
@@ -241,9 +294,5 @@ INSTANTIATE_TEST_SUITE_P(PagesAndSlabs, Books, testing::Values(kPages, "hip+limi
 }  // namespace
 
 bool is_capturing(StreamHandle stream) { return stream != nullptr && stream == captured_stream; }
-
-void* allocate_from(CUDAAllocator& supplier, size_t size, StreamHandle stream) {
-  return supplier.raw_alloc_with_stream(size, stream);
-}
 
 }  // namespace lamina::pytorch

@@ -129,7 +129,6 @@ def test_cupy_arrays_both_ways(torch, cupy, chain):
 
 
 def test_jax_arrays_both_ways(python):
-
     if importlib.util.find_spec("jax") is None:
         pytest.skip("JAX is not installed")
     python(

@@ -170,6 +170,17 @@ def test_a_users_allocator_supplies_its_pool_and_dies_in_any_order(torch, python
     )
 
 
+def test_a_pool_lends_as_a_last_resort(torch, cap):
+    pool = torch.cuda.MemPool(use_on_oom=True)
+    with torch.cuda.use_mem_pool(pool):
+        torch.empty(200 * MIB, dtype=torch.uint8, device="cuda")
+        survivor = torch.empty(20 * MIB, dtype=torch.uint8, device="cuda")
+    cap(16 * MIB)
+    borrowed = torch.empty(150 * MIB, dtype=torch.uint8, device="cuda")
+    [segment] = pool.snapshot()
+    assert segment["allocated_size"] == survivor.nbytes + borrowed.nbytes
+
+
 @pytest.fixture
 def dynamo(torch):
     torch._dynamo.reset()

@@ -96,8 +96,10 @@ def test_tensors_cross_to_a_spawned_child(python, chain):
             small, large, part = inbox.get()
             sums = [tensor.sum().item() for tensor in (small, large, part)]
             large += 1
-            torch.cuda.synchronize()
-            del small, large, part
+            torch.cuda._sleep(200_000_000)
+            copy = large.clone()
+            del small, large, part  # while the copy is still queued
+            assert (copy == 2).all()
             outbox.put(sums)
 
         if __name__ == "__main__":

@@ -13,13 +13,6 @@ bool is_capturing(StreamHandle stream) {
   return status != LAMINA_VENDOR(StreamCaptureStatusNone);
 }
 
-void* allocate_from(CUDAAllocator& supplier, size_t size, StreamHandle stream) {
-  const c10::cuda::CUDAStreamCaptureModeGuard relaxed(LAMINA_VENDOR(StreamCaptureModeRelaxed));
-  void* address = supplier.raw_alloc_with_stream(size, stream);
-  if (address == nullptr) static_cast<void>(LAMINA_VENDOR(GetLastError)());
-  return address;
-}
-
 namespace {
 
 #ifdef USE_ROCM
@@ -31,6 +24,18 @@ constexpr int32_t kDlpackDevice = 2;
 // The ids of PyTorch's own streams are odd. An external stream's id is its handle.
 NativeStream native(c10::cuda::CUDAStream stream) {
   return {stream.stream(), stream.id() % 2 != 0};
+}
+
+Supplier supplier_of(const std::shared_ptr<CUDAAllocator>& own) {
+  if (own == nullptr) return {};
+  const auto allocate = [own](size_t size, StreamHandle stream) {
+    // So that it cannot ruin a capture.
+    const c10::cuda::CUDAStreamCaptureModeGuard relaxed(LAMINA_VENDOR(StreamCaptureModeRelaxed));
+    void* address = own->raw_alloc_with_stream(size, stream);
+    if (address == nullptr) static_cast<void>(LAMINA_VENDOR(GetLastError)());
+    return address;
+  };
+  return {allocate, [own](void* address) { own->raw_delete(address); }};
 }
 
 void free_tensor(void* address);
@@ -58,8 +63,9 @@ class Allocator final : public CUDAAllocator {
   c10::DeleterFnPtr raw_deleter() const override { return &free_tensor; }
 
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
-    Device* owner = data.get() != nullptr ? existing(data.device().index()) : nullptr;
-    if (owner == nullptr) return;
+    // A storage made over a foreign pointer may name no device.
+    Device* owner = data.device().has_index() ? existing(data.device().index()) : nullptr;
+    if (owner == nullptr || data.get() == nullptr) return;
     owner->record_stream(data.get(), device(stream.device_index()), native(stream));
   }
 
@@ -141,18 +147,22 @@ class Allocator final : public CUDAAllocator {
   int getPoolUseCount(DeviceIndex index, MempoolId_t pool) override {
     return device(index).pools().use_count(pool);
   }
-  // Every MemPool gives up its idle memory when the device runs out, and splits its segments.
+  // Every pool splits its segments.
   void setNoSplit(DeviceIndex /*index*/, MempoolId_t /*pool*/) override {}
 #if LAMINA_TORCH_VERSION >= 211
-  void setUseOnOOM(DeviceIndex /*index*/, MempoolId_t /*pool*/, bool /*use*/) override {}
+  void setUseOnOOM(DeviceIndex index, MempoolId_t pool, bool lends) override {
+    device(index).pools().set_lending(pool, lends);
+  }
   void createOrIncrefPool(DeviceIndex index, MempoolId_t pool,
                           std::shared_ptr<CUDAAllocator> supplier) override {
-    device(index).pools().retain(pool, std::move(supplier));
+    device(index).pools().retain(pool, supplier_of(supplier));
   }
 #else
-  void setUseOnOOM(DeviceIndex /*index*/, MempoolId_t /*pool*/) override {}
+  void setUseOnOOM(DeviceIndex index, MempoolId_t pool) override {
+    device(index).pools().set_lending(pool, true);
+  }
   void createOrIncrefPool(DeviceIndex index, MempoolId_t pool, CUDAAllocator* supplier) override {
-    device(index).pools().retain(pool, {std::shared_ptr<void>(), supplier});
+    device(index).pools().retain(pool, supplier_of({std::shared_ptr<void>(), supplier}));
   }
 #endif
 

@@ -118,7 +118,18 @@ void Device::recover(Allocation& allocation, const lamina_request_t& request,
   }
   const std::string account = api().last_error();
   TORCH_CHECK(status == LAMINA_OUT_OF_MEMORY || request.size > memory().total, "Lamina: ", account);
-  report_exhaustion(allocation, account);
+  if (!borrow_from_a_pool(allocation, request)) report_exhaustion(allocation, account);
+}
+
+bool Device::borrow_from_a_pool(Allocation& allocation, const lamina_request_t& request) {
+  if (allocation.pool) return false;
+  const Segments::NoGrowth no_growth;
+  for (const auto& pool : pools_.lenders()) {
+    allocation.pool = pool;
+    if (obtain(allocation, request) == LAMINA_OK) return true;
+  }
+  allocation.pool = nullptr;
+  return false;
 }
 
 void Device::report_exhaustion(const Allocation& allocation, const std::string& account) {

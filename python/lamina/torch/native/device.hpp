@@ -94,6 +94,7 @@ class Device {
   lamina_chain_t* chain_of(const Allocation& allocation) const;
   lamina_status_t obtain(Allocation& allocation, const lamina_request_t& request) const;
   void recover(Allocation& allocation, const lamina_request_t& request, lamina_status_t status);
+  bool borrow_from_a_pool(Allocation& allocation, const lamina_request_t& request);
   [[noreturn]] void report_exhaustion(const Allocation& allocation, const std::string& account);
   void* add(std::unique_ptr<Allocation> allocation);
   Event event(TraceEntry::Action action, const Allocation& allocation) const;

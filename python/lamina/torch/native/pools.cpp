@@ -11,7 +11,7 @@ std::shared_ptr<Pool> Pools::in_use(MempoolId_t id) const {
   return nullptr;
 }
 
-std::shared_ptr<Pool> Pools::add_use(MempoolId_t id, std::shared_ptr<CUDAAllocator> supplier) {
+std::shared_ptr<Pool> Pools::add_use(MempoolId_t id, Supplier supplier) {
   std::shared_ptr<Pool> pool = in_use(id);
   if (!pool) {
     pool = std::make_shared<Pool>(Pool{id});
@@ -24,7 +24,7 @@ std::shared_ptr<Pool> Pools::add_use(MempoolId_t id, std::shared_ptr<CUDAAllocat
   return pool;
 }
 
-void Pools::retain(MempoolId_t id, std::shared_ptr<CUDAAllocator> supplier) {
+void Pools::retain(MempoolId_t id, Supplier supplier) {
   const std::lock_guard lock(mutex_);
   add_use(id, std::move(supplier));
 }
@@ -41,8 +41,8 @@ void Pools::begin(MempoolId_t id, Filter filter, StreamHandle current) {
   const bool for_capture = !filter(current) || is_capturing(current);
   const std::lock_guard lock(mutex_);
   forget_failed_captures();
-  Route& route = routes_.emplace_back(Route{add_use(id, nullptr), std::move(filter), for_capture,
-                                            current, std::this_thread::get_id()});
+  Route& route = routes_.emplace_back(
+      Route{add_use(id, {}), std::move(filter), for_capture, current, std::this_thread::get_id()});
   routing_ = true;
   if (for_capture) route.pool->has_graphs = true;
   declare(route, for_capture);
@@ -99,13 +99,26 @@ void Pools::release_idle() {
   const std::lock_guard lock(mutex_);
   forget_failed_captures();
   for (const auto& pool : all()) {
-    if (pool->has_graphs && pool->uses != 0) continue;
+    // PyTorch never frees a segment of a pool in use, and some users' allocators rely on that.
+    if (pool->uses != 0 && (pool->has_graphs || pool->segments->has_supplier())) continue;
     // Replays run on streams that the chain has not seen. This fails during a capture.
     if (api().chain_synchronize(pool->chain.get()) != LAMINA_OK) return;
     const auto hold = pool->chain.capability<lamina_hold_table_t>();
     check(hold->release_idle(hold.context));
   }
   std::erase_if(pools_, [](const auto& pool) { return pool->uses == 0 && pool.use_count() == 1; });
+}
+
+void Pools::set_lending(MempoolId_t id, bool lends) {
+  const std::lock_guard lock(mutex_);
+  if (const auto pool = in_use(id)) pool->lends = lends;
+}
+
+std::vector<std::shared_ptr<Pool>> Pools::lenders() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Pool>> found = pools_;
+  std::erase_if(found, [](const auto& pool) { return !pool->lends || pool->has_graphs; });
+  return found;
 }
 
 std::shared_ptr<Pool> Pools::find(MempoolId_t id) const {

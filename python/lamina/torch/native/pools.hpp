@@ -13,6 +13,7 @@ struct Pool {
   Segments* segments = nullptr;
   int uses = 0;
   bool has_graphs = false;  // which may touch its idle memory whenever they are replayed
+  bool lends = false;       // to other allocations, when memory runs out
 };
 
 class Pools {
@@ -22,7 +23,7 @@ class Pools {
   Pools(Chain shared, History& history, DeviceIndex device)
       : shared_(std::move(shared)), history_(history), device_(device) {}
 
-  void retain(MempoolId_t id, std::shared_ptr<CUDAAllocator> supplier);
+  void retain(MempoolId_t id, Supplier supplier);
   void release(MempoolId_t id);
   // Also retains the pool. `current` is the calling thread's stream.
   void begin(MempoolId_t id, Filter filter, StreamHandle current);
@@ -32,8 +33,11 @@ class Pools {
   std::shared_ptr<Pool> route(StreamHandle stream) {
     return routing_ ? find_route(stream) : nullptr;
   }
-  // Gives back the idle memory that no graph can touch.
+  // Gives back the idle memory that neither a graph nor a user's allocator still counts on.
   void release_idle();
+  void set_lending(MempoolId_t id, bool lends);
+  // The pools whose idle memory any allocation may take.
+  std::vector<std::shared_ptr<Pool>> lenders() const;
 
   // Throws if there is none.
   std::shared_ptr<Pool> find(MempoolId_t id) const;
@@ -54,7 +58,7 @@ class Pools {
 
   // These need the lock.
   std::shared_ptr<Pool> in_use(MempoolId_t id) const;
-  std::shared_ptr<Pool> add_use(MempoolId_t id, std::shared_ptr<CUDAAllocator> supplier);
+  std::shared_ptr<Pool> add_use(MempoolId_t id, Supplier supplier);
   void declare(Route& route, bool capturing);
   void follow_captures();
   void forget_failed_captures();

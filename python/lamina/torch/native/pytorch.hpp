@@ -34,7 +34,5 @@ struct NativeStream {
 
 // All that the books need of the vendor's runtime.
 bool is_capturing(StreamHandle stream);
-// Asks a user's allocator, in such a way that it cannot ruin a capture.
-void* allocate_from(CUDAAllocator& supplier, size_t size, StreamHandle stream);
 
 }  // namespace lamina::pytorch

@@ -23,10 +23,11 @@ Chain Segments::stack_on(const Chain& shared, Owner owner, Segments*& out) {
 
 lamina_status_t Segments::allocate(const lamina_request_t& request, lamina_stream_t* stream,
                                    lamina_block_t& out) {
+  if (!may_grow_) return LAMINA_OUT_OF_MEMORY;
   const auto handle = static_cast<StreamHandle>(stream != nullptr ? stream->native : nullptr);
-  if (owner_.supplier) {
+  if (has_supplier()) {
     const auto address =
-        reinterpret_cast<uintptr_t>(allocate_from(*owner_.supplier, request.size, handle));
+        reinterpret_cast<uintptr_t>(owner_.supplier.allocate(request.size, handle));
     if (address == 0) return LAMINA_OUT_OF_MEMORY;
     out = {.device_address = address,
            .span = {address, 0, request.size},
@@ -57,9 +58,9 @@ lamina_status_t Segments::free(const lamina_block_t& block, lamina_stream_t* str
   lock.unlock();
   gone.action = TraceEntry::SEGMENT_FREE;
   owner_.history->note(gone);
-  if (!owner_.supplier) return upstream_.free(block, stream);
+  if (!has_supplier()) return upstream_.free(block, stream);
   if (const auto status = api().fence_wait(api().fence_mark(stream))) return status;
-  owner_.supplier->raw_delete(reinterpret_cast<void*>(block.device_address));
+  owner_.supplier.free(reinterpret_cast<void*>(block.device_address));
   supplied_bytes_ -= block.span.size;
   return LAMINA_OK;
 }

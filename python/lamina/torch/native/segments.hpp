@@ -8,13 +8,28 @@
 
 namespace lamina::pytorch {
 
+// A user's own allocator. Both functions are empty if there is none.
+struct Supplier {
+  std::function<void*(size_t size, StreamHandle stream)> allocate;  // NULL means out of memory
+  std::function<void(void* address)> free;
+};
+
 class Segments {
  public:
   struct Owner {
     History* history = nullptr;
     DeviceIndex device = 0;
     MempoolId_t pool = kNoPool;
-    std::shared_ptr<CUDAAllocator> supplier;  // NULL for the shared chain
+    Supplier supplier;  // without one, the segments come from the shared chain
+  };
+
+  // While one exists, its thread's requests are served only from the segments that a pool has.
+  class NoGrowth {
+   public:
+    NoGrowth() { may_grow_ = false; }
+    NoGrowth(const NoGrowth&) = delete;
+    NoGrowth& operator=(const NoGrowth&) = delete;
+    ~NoGrowth() { may_grow_ = true; }
   };
 
   // Stacks the layer on `shared`. `out` lives as long as the result.
@@ -29,10 +44,13 @@ class Segments {
 
   // Oldest first.
   std::vector<Event> list() const;
+  bool has_supplier() const { return owner_.supplier.allocate != nullptr; }
   // The bytes that did not come from the shared chain.
   uint64_t supplied_bytes() const { return supplied_bytes_; }
 
  private:
+  static inline thread_local bool may_grow_ = true;
+
   Upstream upstream_;
   Owner owner_;
   std::atomic<uint64_t> supplied_bytes_{0};

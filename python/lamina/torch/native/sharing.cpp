@@ -128,7 +128,7 @@ std::string offer_to_other_processes(Device& device, void* address) {
   std::string ticket = as_text(counter.issue(device, address));
   lamina_span_t span{};
   device.with_allocation(address, [&](Allocation& allocation) {
-    TORCH_CHECK(!allocation.pool || allocation.pool->segments->supplied_bytes() == 0,
+    TORCH_CHECK(!allocation.pool || !allocation.pool->segments->has_supplier(),
                 "Lamina cannot share memory from a MemPool's own allocator; clone the tensor");
     // PyTorch's receiver knows a storage again by its ticket.
     if (allocation.ticket.empty()) allocation.ticket = ticket;
@@ -154,6 +154,12 @@ std::shared_ptr<void> redeem(const std::string& text, const Chain& chain) {
   TORCH_CHECK(refusal[0] == '\0', "Lamina: ", refusal.data());
   const auto buffer =
       std::make_shared<Buffer>(Shared::receive(connection->get()).import_into(chain));
+  // PyTorch lets go of the mapping before it waits for its kernels. The loader cannot watch the
+  // per-thread stream, so with that as a user the unmapping waits for the whole device.
+  lamina_stream_t* unwatched = nullptr;
+  check(api().stream_borrow(chain.get(), LAMINA_VENDOR(StreamPerThread), &unwatched));
+  const StreamUse user{unwatched, {unwatched, api().stream_return}};
+  buffer->use_on(user.stream);
   return {buffer, reinterpret_cast<void*>(buffer->info().device_address)};
 }
 

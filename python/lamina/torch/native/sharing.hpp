@@ -9,7 +9,7 @@ namespace lamina::pytorch {
 // The ticket is good, for processes of the same user, until the block is freed.
 std::string offer_to_other_processes(Device& device, void* address);
 
-// Maps the block, for as long as the result lives.
+// Maps the block, until the result has gone and the device has finished the work queued by then.
 std::shared_ptr<void> redeem(const std::string& ticket, const Chain& chain);
 
 }  // namespace lamina::pytorch
