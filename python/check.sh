@@ -63,8 +63,11 @@ case ${1:-} in
       from-wheel/bin/python -m pytest -q -m headers "$root/python/tests"
     ;;
   gpu)
-    "$python" -m pip install --no-deps --no-build-isolation --target site "$root"
-    PYTHONPATH=$scratch/site "$python" -m pytest -m gpu "$root/python/tests" "${@:2}"
+    # Without a card every test would be skipped, and the check would pass.
+    "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no GPU")'
+    "$python" -m pip install --no-index --no-deps --no-build-isolation --target site "$root"
+    PYTHONPATH=$scratch/site${PYTHONPATH:+:$PYTHONPATH} \
+      "$python" -m pytest -m gpu "$root/python/tests" "${@:2}"
     ;;
   *)
     sed -n '2,7s/^# \?//p' "$0" >&2

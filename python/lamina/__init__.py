@@ -1,12 +1,12 @@
 """Lamina, a GPU memory runtime. `lamina.torch`, `lamina.cupy` and `lamina.numba` install it."""
 
 from lamina import _core
+from lamina._buffer import Buffer
+from lamina._chain import DEVICE, MANAGED, PINNED, Chain, Counters, Heap, Statistics, default_chain
 from lamina._core import Stream, format_size, parse_size
+from lamina._errors import ArgumentError, BuildError, Error, OutOfMemoryError, UnsupportedError
 from lamina._paths import INCLUDE, LIBRARY
-from lamina.buffer import Buffer
-from lamina.chain import DEVICE, MANAGED, PINNED, Chain, Counters, Heap, Statistics, default_chain
-from lamina.errors import ArgumentError, BuildError, Error, OutOfMemoryError, UnsupportedError
-from lamina.sharing import Handle
+from lamina._sharing import Handle
 
 __version__ = _core.version()
 __all__ = [

@@ -43,8 +43,8 @@ def main() -> NoReturn:
         print(
             "lamina: this installation has only `run`, because the libraries that the other "
             "commands need were missing when it was built. Install them (on Debian and Ubuntu: "
-            "libcli11-dev libcsv-dev libfmt-dev nlohmann-json3-dev zlib1g-dev), then reinstall "
-            "with `pip install --force-reinstall --no-cache-dir`.",
+            "libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev), then reinstall with "
+            "`pip install --force-reinstall --no-cache-dir`.",
             file=sys.stderr,
         )
         sys.exit(2)

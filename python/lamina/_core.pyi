@@ -19,8 +19,8 @@ class Stream:
         """The native stream, as `torch.cuda.ExternalStream` takes it."""
 
     def synchronize(self) -> None: ...
-    def precede(self, later: Stream | None) -> None:
-        """Makes later work on `later`, or with None the host, wait for the work queued so far."""
+    def wait_for(self, other: Stream) -> None:
+        """Makes later work on this stream run after the work now on `other`."""
 
 class Block:
     @property

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from lamina.errors import Error
+from lamina._errors import Error
 
 # Each says whether it may have made a default chain.
 users: list[Callable[[], bool]] = []

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from lamina import _core, _types
-from lamina.errors import ArgumentError
+from lamina._errors import ArgumentError
 
 _ON_HOST = (_types.CPU, _types.CUDA_HOST, _types.ROCM_HOST)
 
@@ -72,7 +72,7 @@ def _from_interface(array: Any, chain: _core.Chain, stream: _core.Stream) -> For
         width = _types.element_of(interface["typestr"]).bits // 8
         _require_dense(shape, interface["strides"], width)
     if interface.get("stream") is not None:
-        chain.borrow_stream(interface["stream"]).precede(stream)
+        stream.wait_for(chain.borrow_stream(interface["stream"]))
     address, read_only = interface["data"]
     return Foreign(address, interface["typestr"], shape, False, read_only, array)
 

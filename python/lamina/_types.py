@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, SupportsIndex
 
 from lamina import _core
-from lamina.errors import ArgumentError
+from lamina._errors import ArgumentError
 
 Size = SupportsIndex | str
 Shape = SupportsIndex | Iterable[SupportsIndex]

@@ -1,27 +1,38 @@
 """Lamina as CuPy's allocator, for device and pinned memory."""
 
+import gc
 from typing import Any
 
-from lamina import _children, _defaults
-from lamina.chain import PINNED, default_chain
-from lamina.errors import OutOfMemoryError
+from lamina import _children, _core, _defaults
+from lamina._chain import PINNED, Chain, default_chain
+from lamina._errors import OutOfMemoryError
 
 __all__ = ["install"]
+
+_RUNTIME_OUT_OF_MEMORY = 2  # in CUDA and in HIP
 
 
 def install(chain: str | None = None) -> None:
     """Makes CuPy allocate from the default chains, here and in child processes."""
     import cupy
 
-    _defaults.choose(chain, "hip" if cupy.cuda.runtime.is_hip else "cuda")
+    runtime = cupy.cuda.runtime
+    _defaults.choose(chain, "hip" if runtime.is_hip else "cuda")
+
+    def is_capturing(stream: Any) -> bool:
+        try:
+            return bool(stream.ptr and stream.is_capturing())
+        except RuntimeError:
+            if not runtime.is_hip:  # where CuPy may have no capture, and then refuses the question
+                raise
+            return False
 
     def allocate(size: int) -> Any:
-        device = cupy.cuda.runtime.getDevice()
+        device = runtime.getDevice()
         shared = default_chain(device)
         stream = cupy.cuda.get_current_stream()
-        capturing = stream.ptr != 0 and stream.is_capturing()
         try:
-            block = shared._front.allocate_block(size, stream.ptr, capturing)
+            block = _allocate_block(shared, size, stream.ptr, is_capturing(stream))
         except OutOfMemoryError as error:
             theirs = cupy.cuda.memory.OutOfMemoryError(size, shared.footprint)
             theirs.args = (f"{theirs}\nLamina: {error}",)
@@ -30,11 +41,23 @@ def install(chain: str | None = None) -> None:
         return cupy.cuda.MemoryPointer(memory, 0)
 
     def allocate_pinned(size: int) -> Any:
-        return cupy.cuda.PinnedMemoryPointer(_PinnedMemory(cupy.cuda.runtime.getDevice(), size), 0)
+        try:
+            return cupy.cuda.PinnedMemoryPointer(_PinnedMemory(runtime.getDevice(), size), 0)
+        except OutOfMemoryError as error:
+            # With this error alone, CuPy falls back to copying from pageable memory.
+            raise runtime.CUDARuntimeError(_RUNTIME_OUT_OF_MEMORY) from error
 
     cupy.cuda.set_allocator(allocate)
     cupy.cuda.set_pinned_memory_allocator(allocate_pinned)
     _children.inherit("cupy")
+
+
+def _allocate_block(chain: Chain, size: int, stream: int, capturing: bool) -> _core.Block:
+    try:
+        return chain._front.allocate_block(size, stream, capturing)
+    except OutOfMemoryError:
+        gc.collect()  # as CuPy's own pool does, for the arrays that only a cycle keeps
+    return chain._front.allocate_block(size, stream, capturing)
 
 
 class _PinnedMemory:

@@ -7,9 +7,9 @@ from typing import Any
 from numba import cuda
 
 from lamina import _children, _defaults
-from lamina.buffer import Buffer
-from lamina.chain import Chain, default_chain
-from lamina.errors import UnsupportedError
+from lamina._buffer import Buffer
+from lamina._chain import Chain, default_chain
+from lamina._errors import UnsupportedError
 
 __all__ = ["MemoryManager", "install"]
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <lamina/host.hpp>
 #include <memory>
@@ -10,8 +11,32 @@ namespace lamina::python {
 
 namespace nb = nanobind;
 
+// Before 3.14, Python unwinds a daemon thread that asks for its lock once the program is ending. In
+// a destructor that would abort the process, so the thread stops here instead, as in later
+// versions.
+template <class Call>
+void asking_for_python(Call call) noexcept {
+  try {
+    call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
 // For calls that may wait, for the device or for a lock that a waiting thread holds.
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+class WithoutPython {
+ public:
+  WithoutPython() = default;
+  WithoutPython(const WithoutPython&) = delete;
+  WithoutPython& operator=(const WithoutPython&) = delete;
+  ~WithoutPython() {
+    asking_for_python([this] { PyEval_RestoreThread(thread_); });
+  }
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
+using Unlocked = nb::call_guard<WithoutPython>;
 
 // Owns a value whose destructor may wait, and runs that without Python's lock.
 template <class T>
@@ -21,7 +46,7 @@ class Held {
   Held(Held&&) noexcept = default;
   ~Held() {
     if (!value_) return;
-    const nb::gil_scoped_release unlocked;
+    const WithoutPython unlocked;
     value_.reset();
   }
 

@@ -13,11 +13,14 @@ namespace {
 
 using ElementCode = std::pair<int, int>;
 
-// A stream that cannot be watched, or cannot wait for this one, costs a wait on the host.
-void precede(const PyStream& earlier, const PyStream* later) {
-  const lamina_fence_t fence = api().fence_mark(earlier->get());
-  if (later != nullptr && api().fence_order(fence, (*later)->get()) == LAMINA_OK) return;
-  check(api().fence_wait(fence));
+void synchronize(const PyStream& stream) {
+  check(api().fence_wait(api().fence_mark(stream->get())));
+}
+
+// A stream that cannot be watched, or is another driver's, costs a wait on the host.
+void wait_for(const PyStream& waiter, const PyStream& other) {
+  const lamina_fence_t fence = api().fence_mark(other->get());
+  if (api().fence_order(fence, waiter->get()) != LAMINA_OK) check(api().fence_wait(fence));
 }
 
 bool is_read_only(const PyBuffer& buffer) {
@@ -52,7 +55,7 @@ nb::bytes read(const PyBuffer& buffer) {
   auto bytes = nb::steal<nb::bytes>(made);
   char* target = PyBytes_AsString(made);
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutPython unlocked;
     buffer->read(0, target, size);
   }
   return bytes;
@@ -61,7 +64,7 @@ nb::bytes read(const PyBuffer& buffer) {
 std::pair<nb::bytes, std::optional<int>> export_shared(const PyBuffer& buffer) {
   lamina_external_t external{};
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutPython unlocked;
     check(api().buffer_export(buffer->get(), LAMINA_EXTERNAL_SHARED, &external));
   }
   return {nb::bytes(&external, sizeof(external)),
@@ -132,9 +135,8 @@ void bind_buffers(nb::module_& module) {
       .def_prop_ro(
           "handle",
           [](const PyStream& self) { return reinterpret_cast<uintptr_t>((*self)->native); })
-      .def(
-          "synchronize", [](const PyStream& self) { precede(self, nullptr); }, Unlocked())
-      .def("precede", &precede, nb::arg("later").none(), Unlocked());
+      .def("synchronize", &synchronize, Unlocked())
+      .def("wait_for", &wait_for, nb::arg("other"), Unlocked());
 
   using Self = const PyBuffer&;
   nb::class_<PyBuffer>(module, "Buffer")
@@ -166,7 +168,7 @@ void bind_buffers(nb::module_& module) {
       .def("read", &read)
       .def("write",
            [](Self self, uint64_t offset, const nb::ndarray<nb::ro, nb::c_contig>& data) {
-             const nb::gil_scoped_release unlocked;
+             const WithoutPython unlocked;
              self->write(offset, data.data(), data.nbytes());
            })
       .def(

@@ -60,8 +60,11 @@ PyBlock allocate_block(Self chain, uint64_t size, uintptr_t stream, bool capturi
 
 void release_owner(void* owner) {
   if (!nb::is_alive()) return;
-  const nb::gil_scoped_acquire locked;
-  nb::handle(static_cast<PyObject*>(owner)).dec_ref();
+  asking_for_python([owner] {
+    const PyGILState_STATE before = PyGILState_Ensure();
+    Py_DECREF(static_cast<PyObject*>(owner));
+    PyGILState_Release(before);
+  });
 }
 
 PyBuffer import_pointer(Self chain, uint64_t address, uint64_t size, bool on_host, bool read_only,
@@ -73,7 +76,7 @@ PyBuffer import_pointer(Self chain, uint64_t address, uint64_t size, bool on_hos
   const lamina_request_t request{.access = read_only ? LAMINA_ACCESS_READ : LAMINA_ACCESS_ALL};
   lamina_buffer_t* buffer = nullptr;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutPython unlocked;
     check(api().buffer_import(chain->get(), &request, &external, &release_owner, owner.ptr(),
                               &buffer));
   }
@@ -94,7 +97,7 @@ PyBuffer import_shared(Self chain, const nb::bytes& data, std::optional<int> des
   if (external.type == LAMINA_EXTERNAL_FD) external.fd = descriptor.value_or(-1);
   lamina_buffer_t* buffer = nullptr;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutPython unlocked;
     check(api().buffer_import(chain->get(), nullptr, &external, nullptr, nullptr, &buffer));
   }
   return PyBuffer(Buffer(buffer));
@@ -167,7 +170,7 @@ void enable_peer(Self chain, uint32_t device) {
 
 PyChain create(const nb::bytes& spec, const lamina_chain_options_t& options) {
   const std::string text = spec.c_str();
-  const nb::gil_scoped_release unlocked;
+  const WithoutPython unlocked;
   return PyChain(Chain::create(text, options));
 }
 

@@ -28,20 +28,25 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::object type =
-        nb::module_::import_("lamina.errors").attr(exception_name(error.status()));
+        nb::module_::import_("lamina._errors").attr(exception_name(error.status()));
     PyErr_SetObject(type.ptr(), decoded(error.what()).ptr());
   }
 }
 
-uint64_t parse_size(const char* text) {
+const char* whole(const std::string& text) {
+  if (text.find('\0') == std::string::npos) return text.c_str();
+  throw Error(LAMINA_INVALID_ARGUMENT, "a size or a flag cannot contain a zero byte");
+}
+
+uint64_t parse_size(const std::string& text) {
   uint64_t bytes = 0;
-  check(api().parse_size(text, &bytes));
+  check(api().parse_size(whole(text), &bytes));
   return bytes;
 }
 
-uint32_t parse_flags(uint32_t set, const char* text) {
+uint32_t parse_flags(uint32_t set, const std::string& text) {
   uint32_t flags = 0;
-  check(api().parse_flags(set, text, &flags));
+  check(api().parse_flags(set, whole(text), &flags));
   return flags;
 }
 

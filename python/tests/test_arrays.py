@@ -1,4 +1,5 @@
 import array
+import ctypes
 import gc
 import weakref
 from pathlib import Path
@@ -113,6 +114,14 @@ def test_device_arrays_cross_in_stream_order(hip, offer):
         assert (wrapped.device_address, wrapped.shape) == (source.device_address, (512, 512))
         wrapped.copy_to(target, consumer)
         assert target.read() == bytes([byte]) * (1 << 20)
+
+
+def test_the_interface_names_no_stream_that_hip_would_read_as_a_pointer(hip):
+    stream = hip.create_stream()
+    buffer = hip.allocate(1 << 20, memory=lamina.MANAGED, stream=stream)
+    buffer.fill(3, stream)
+    assert buffer.__cuda_array_interface__["stream"] is None
+    assert ctypes.string_at(buffer.host_address, 1) == b"\x03"
 
 
 def test_an_array_must_be_on_the_chains_device(hip, host):

@@ -1,4 +1,5 @@
 import csv
+import ctypes
 import threading
 import time
 
@@ -50,6 +51,8 @@ def test_running_out_says_who_holds_what_and_is_not_final():
         (lambda chain: chain.allocate(-1), "size -1"),
         (lambda chain: chain.allocate(1 << 70), "out of range"),
         (lambda chain: chain.allocate("lots"), "lots"),
+        (lambda chain: chain.allocate("1\0gib"), "zero byte"),
+        (lambda chain: chain.allocate(8, memory="HOST_LOCAL\0"), "zero byte"),
         (lambda chain: chain.allocate(8, alignment=3), "power of two"),
         (lambda chain: chain.allocate(8, memory="FAST"), "FAST"),
         (lambda chain: chain.empty((2, -2)), "extent -2"),
@@ -96,6 +99,16 @@ def test_work_on_several_streams_happens_in_the_order_of_the_calls(hip):
         assert target.read() == bytes([byte]) * MIB
 
 
+def test_a_stream_waits_for_another(hip):
+    first, second = hip.create_stream(), hip.create_stream()
+    buffer = hip.allocate(MIB, memory=lamina.PINNED)
+    for byte in range(10):
+        buffer.fill(byte, first)
+        second.wait_for(first)
+        second.synchronize()
+        assert ctypes.string_at(buffer.host_address, 1) == bytes([byte])
+
+
 def test_each_device_has_its_own_chain(simulator):
     first, second = (lamina.Chain("hip+arena", device=device) for device in range(2))
     buffer = second.upload(b"peer")
@@ -123,6 +136,25 @@ def test_other_threads_run_during_a_wait(simulator, python):
             assert hip.hipLaunchHostFunc(handle, function, None) == 0
             wait()
             assert len(ran) == count
+        """
+    )
+
+
+def test_a_daemon_thread_may_be_in_a_call_at_exit(python):
+    python(
+        script="""
+        import threading, time, lamina
+        chain = lamina.Chain("host")
+        def churn(call):
+            while True:
+                call()
+        for call in (lambda: chain.upload(bytes(1 << 20)), lambda: chain.wrap(bytearray(8))):
+            threading.Thread(target=churn, args=(call,), daemon=True).start()
+        class SlowToEnd:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)
+        time.last = SlowToEnd()
+        time.sleep(0.05)
         """
     )
 

@@ -1,6 +1,7 @@
 """`python -m lamina`, and how Lamina reaches programs that do not import it."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import lamina
+import lamina.torch
 from lamina._paths import COMMAND, PACKAGE
 
 # As much of CuPy as its adapter touches.
@@ -16,12 +18,17 @@ STAND_IN = """
 from types import SimpleNamespace as Names
 class OutOfMemoryError(MemoryError):
     def __init__(self, size, total): pass
+class CUDARuntimeError(RuntimeError):
+    pass
+def is_capturing():
+    raise RuntimeError("not on HIP")
 hooks = {}
-device = 0
+device = stream = 0
 cuda = Names(
-    runtime=Names(is_hip=True, getDevice=lambda: device),
+    runtime=Names(is_hip=True, getDevice=lambda: device, CUDARuntimeError=CUDARuntimeError),
     memory=Names(OutOfMemoryError=OutOfMemoryError),
-    get_current_stream=lambda: Names(ptr=0),
+    get_current_stream=lambda: Names(ptr=stream, is_capturing=is_capturing),
+    PinnedMemoryPointer=lambda memory, offset: memory,
     UnownedMemory=lambda address, size, owner, device: owner,
     MemoryPointer=lambda memory, offset: memory,
     set_allocator=lambda hook: hooks.update(device=hook),
@@ -60,7 +67,7 @@ def test_without_the_native_command_it_names_the_libraries(python):
         command.COMMAND = pathlib.Path("missing")
         command.main()
         """
-    assert "libcsv-dev" in python("script.py", "info", script=script, status=2).stderr
+    assert "libcli11-dev" in python("script.py", "info", script=script, status=2).stderr
 
 
 @pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])
@@ -128,3 +135,51 @@ def test_install_reaches_children_and_fixes_the_chain_once_used(python, cupy_sta
             assert "already in use" in str(error)
         """
     )
+
+
+def test_cupy_for_rocm_allocates_on_any_stream(python, cupy_stand_in):
+    python(
+        script="""
+        import cupy, lamina, lamina.cupy
+        lamina.cupy.install()
+        stream = lamina.default_chain().create_stream()
+        cupy.stream = stream.handle
+        assert cupy.hooks["device"](8).address != 0
+        """
+    )
+
+
+def test_cupy_runs_out_as_on_its_own_pools(python, cupy_stand_in):
+    python(
+        script="""
+        import cupy, gc, lamina.cupy, pytest
+        lamina.cupy.install("auto+limit:1mib")
+        gc.disable()
+        for _ in range(2):
+            cycle = [cupy.hooks["device"](1 << 20)]
+            cycle.append(cycle)
+            del cycle
+        assert cupy.hooks["pinned"](8).ptr != 0
+        with pytest.raises(cupy.CUDARuntimeError, match="^2$"):
+            cupy.hooks["pinned"](1 << 50)
+        """
+    )
+
+
+def test_a_pytorch_without_a_gpu_still_imports(python, tmp_path):
+    (tmp_path / "torch.py").write_text(
+        "__version__ = '2.11.0+cpu'\nclass version: hip = cuda = None"
+    )
+    result = python("-m", "lamina", "run", "script.py", script="import torch")
+    assert "no GPU support" in result.stderr
+    script = "import lamina.torch; lamina.torch.install()"
+    assert "lamina.UnsupportedError" in python(script=script, status=1).stderr
+
+
+@pytest.mark.parametrize("prefix", ["TORCH_", ""])
+def test_nccl_is_kept_from_registering_pages(monkeypatch, prefix):
+    variable = prefix + "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+    monkeypatch.setenv(variable, "1")
+    with pytest.warns(match=f"^{variable} is ignored"):
+        lamina.torch._keep_nccl_from_registering_pages()
+    assert variable not in os.environ

@@ -1,5 +1,6 @@
 import os
 import pickle
+import socket
 
 import pytest
 
@@ -65,3 +66,16 @@ def test_bad_handles_say_why(host):
         host.open(lamina.Handle(bytes(len(handle.data))))
     with pytest.raises(lamina.ArgumentError, match="descriptor"):
         host.open(lamina.Handle(handle.data))
+
+
+def test_receiving_keeps_to_the_sockets_timeout(host):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.settimeout(0.05)
+        with pytest.raises(TimeoutError):
+            host.receive(ours)
+        host.upload(b"late", exportable=True).send(theirs)
+        assert host.receive(ours).read() == b"late"
+        theirs.close()
+        with pytest.raises(lamina.ArgumentError, match="truncated"):
+            host.receive(ours)

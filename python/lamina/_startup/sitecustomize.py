@@ -27,8 +27,14 @@ def install(framework: str) -> None:
         return
     adapter = importlib.import_module(f"lamina.{framework}")
     # It is missing while the adapter itself is importing the framework.
-    if hasattr(adapter, "install"):
+    if not hasattr(adapter, "install"):
+        return
+    from lamina import UnsupportedError
+
+    try:
         adapter.install()
+    except UnsupportedError as error:  # a build without a GPU has no allocator to replace
+        print(f"lamina: {error}", file=sys.stderr)
 
 
 class InstallAfterImport:

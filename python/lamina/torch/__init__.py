@@ -6,17 +6,13 @@ import warnings
 from pathlib import Path
 
 from lamina import _children, _core, _defaults
-from lamina.errors import Error, UnsupportedError
+from lamina._errors import Error, UnsupportedError
 from lamina.torch import _build
 
-__all__ = ["install", "is_installed"]
+__all__ = ["install"]
 
-_REGISTRATION_HOOK = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+_REGISTRATION_HOOK = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
 _library: ctypes.CDLL | None = None
-
-
-def is_installed() -> bool:
-    return _library is not None
 
 
 def install(chain: str | None = None) -> None:
@@ -56,12 +52,13 @@ def install(chain: str | None = None) -> None:
 
 
 def _keep_nccl_from_registering_pages() -> None:
-    if os.environ.pop(_REGISTRATION_HOOK, "0").lower() not in ("0", "n", "no", "f", "false"):
-        warnings.warn(
-            f"{_REGISTRATION_HOOK} is ignored, because Lamina moves idle pages; "
-            "register a MemPool with register_mem_pool instead",
-            stacklevel=3,
-        )
+    for variable in (f"TORCH_{_REGISTRATION_HOOK}", _REGISTRATION_HOOK):  # PyTorch reads both
+        if os.environ.pop(variable, "0").lower() not in ("0", "n", "no", "f", "false"):
+            warnings.warn(
+                f"{variable} is ignored, because Lamina moves idle pages; "
+                "register a MemPool with register_mem_pool instead",
+                stacklevel=3,
+            )
 
 
 def _record_through(device: int, chain_address: int) -> None:

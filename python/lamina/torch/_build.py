@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lamina._errors import BuildError
 from lamina._paths import INCLUDE, PACKAGE
-from lamina.errors import BuildError
 
 SOURCES = PACKAGE / "torch" / "native"
 OLDEST = {"cuda": (2, 10), "hip": (2, 11)}

@@ -7,14 +7,15 @@ import math
 import os
 import socket
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lamina import _core, _defaults, _foreign, _types
+from lamina._buffer import Buffer, as_bytes
 from lamina._core import Stream
+from lamina._errors import ArgumentError, Error
+from lamina._sharing import Handle
 from lamina._types import Shape, Size, byte_count
-from lamina.buffer import Buffer, as_bytes
-from lamina.errors import ArgumentError, Error
-from lamina.sharing import Handle
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer as Bytes
@@ -24,7 +25,8 @@ MANAGED = "DEVICE_LOCAL|HOST_VISIBLE"
 PINNED = "HOST_LOCAL|DEVICE_VISIBLE|HOST_CACHED"
 
 
-class Heap(NamedTuple):
+@dataclass(frozen=True)
+class Heap:
     name: str
     memory: str
     usage: str
@@ -32,7 +34,8 @@ class Heap(NamedTuple):
     min_alignment: int
 
 
-class Counters(NamedTuple):
+@dataclass(frozen=True)
+class Counters:
     live_bytes: int
     held_bytes: int
     peak_live_bytes: int
@@ -43,7 +46,8 @@ class Counters(NamedTuple):
     misses: int
 
 
-class Statistics(NamedTuple):
+@dataclass(frozen=True)
+class Statistics:
     device: Counters
     host: Counters
 
@@ -51,11 +55,17 @@ class Statistics(NamedTuple):
 class Chain:
     """Made from a spec such as "auto+arena". Its buffers keep it alive."""
 
-    def __init__(self, spec: str | _core.Chain = "auto+arena", *, device: int = 0) -> None:
-        if not isinstance(spec, _core.Chain):
-            spec = _core.Chain.create(_encoded(spec), _device_index(device))
-        self._handle = spec
-        self._front = spec  # where allocations go: a trace, while one is being recorded
+    _handle: _core.Chain
+    _front: _core.Chain  # where allocations go: a trace, while one is being recorded
+
+    def __init__(self, spec: str = "auto+arena", *, device: int = 0) -> None:
+        self._handle = self._front = _core.Chain.create(_encoded(spec), _device_index(device))
+
+    @classmethod
+    def _over(cls, handle: _core.Chain) -> Chain:
+        chain = cls.__new__(cls)
+        chain._handle = chain._front = handle
+        return chain
 
     @property
     def spec(self) -> str:
@@ -79,7 +89,7 @@ class Chain:
     @property
     def upstream(self) -> Chain | None:
         beneath = self._handle.upstream()
-        return None if beneath is None else Chain(beneath)
+        return None if beneath is None else Chain._over(beneath)
 
     @property
     def heaps(self) -> list[Heap]:
@@ -105,7 +115,7 @@ class Chain:
 
     def extend(self, layers: str) -> Chain:
         """Stacks more layers on this chain, which stays usable beside the result."""
-        return Chain(self._handle.extend(_encoded(layers)))
+        return Chain._over(self._handle.extend(_encoded(layers)))
 
     def statistics(self, *, reset_peaks: bool = False) -> Statistics:
         """Of the outermost plugin."""
@@ -203,6 +213,8 @@ class Chain:
 
     def receive(self, connection: socket.socket) -> Buffer:
         """The bytes that `Buffer.send` sent."""
+        # The wait is Python's, so that Ctrl-C and the socket's timeout can end it.
+        connection.recv(1, socket.MSG_PEEK)
         return Buffer(self._handle, self._handle.receive(connection.fileno()))
 
     def enable_peer(self, device: int) -> None:
@@ -252,5 +264,5 @@ def default_chain(device: int = 0) -> Chain:
     """The chain that LAMINA_CHAIN names, which the frameworks and `lamina_malloc` share."""
     known = _default_chains.get(device)
     return known or _default_chains.setdefault(
-        device, Chain(_core.Chain.default(_device_index(device)))
+        device, Chain._over(_core.Chain.default(_device_index(device)))
     )

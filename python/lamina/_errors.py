@@ -1,7 +1,5 @@
 """Lamina's exceptions."""
 
-__all__ = ["ArgumentError", "BuildError", "Error", "OutOfMemoryError", "UnsupportedError"]
-
 
 class Error(RuntimeError):
     """Any failure of Lamina's."""
@@ -21,3 +19,8 @@ class UnsupportedError(Error):
 
 class BuildError(Error):
     """The allocator could not be compiled for the PyTorch that is installed."""
+
+
+# Tracebacks and pickles then have the public name.
+for _each in (Error, *Error.__subclasses__()):
+    _each.__module__ = "lamina"

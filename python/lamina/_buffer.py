@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from lamina import _core, _types
 from lamina._core import Stream
+from lamina._errors import ArgumentError
+from lamina._sharing import Handle
 from lamina._types import Shape, Size, byte_count
-from lamina.errors import ArgumentError
-from lamina.sharing import Handle
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer as Bytes
@@ -106,7 +106,10 @@ class Buffer(_core.BufferProtocol):
         if stream is not None:
             self._handle.use_on(stream)
         for earlier in list(self._streams.values()):
-            earlier.precede(stream)
+            if stream is None:
+                earlier.synchronize()
+            else:
+                stream.wait_for(earlier)
         if stream is not None:
             self._streams.setdefault(stream.handle, stream)
 
@@ -118,11 +121,12 @@ class Buffer(_core.BufferProtocol):
     def export(self) -> Handle:
         """Names the buffer for another process. It must have been allocated `exportable`."""
         self.use_on(None)
-        data, descriptor = self._handle.export()
-        return Handle(data, descriptor, owner=self)
+        handle = Handle(*self._handle.export())
+        handle._owner = self
+        return handle
 
     def send(self, connection: socket.socket) -> None:
-        """Exports the buffer over a blocking Unix socket, to `Chain.receive` or to C++."""
+        """Exports the buffer over a Unix socket, to `Chain.receive` or to C++."""
         self.use_on(None)
         self._handle.send(connection.fileno())
 
@@ -163,7 +167,9 @@ class Buffer(_core.BufferProtocol):
         on_gpu = self._chain.dlpack_device_type in (_types.CUDA, _types.ROCM)
         if not on_gpu or not self._handle.is_device_local or typestr is None:
             raise AttributeError("the CUDA array interface needs GPU memory of a NumPy type")
-        self.use_on(self._chain.borrow_stream(0))
+        # The interface spells the null stream 1, which HIP takes for a pointer.
+        on_cuda = self._chain.dlpack_device_type == _types.CUDA
+        self.use_on(self._chain.borrow_stream(0) if on_cuda else None)
         self._use_on_any_stream()
         return {
             "version": 3,
@@ -171,7 +177,7 @@ class Buffer(_core.BufferProtocol):
             "typestr": typestr,
             "data": (self.device_address, self._handle.is_read_only),
             "strides": None,
-            "stream": 1,
+            "stream": 1 if on_cuda else None,
         }
 
     def _memoryview(self) -> memoryview:

@@ -7,7 +7,7 @@ import weakref
 from multiprocessing import reduction
 from typing import Any, NoReturn
 
-from lamina.errors import ArgumentError
+from lamina._errors import ArgumentError
 
 
 class Handle:
@@ -17,11 +17,11 @@ class Handle:
     `socket.send_fds`, and make a `Handle` of the two.
     """
 
-    def __init__(self, data: bytes, descriptor: int | None = None, *, owner: object = None) -> None:
+    def __init__(self, data: bytes, descriptor: int | None = None) -> None:
         self.data = data
         self._descriptor = descriptor
         self._closed = False
-        self._owner = owner  # without a descriptor, only the exporter keeps the memory alive
+        self._owner: object = None  # without a descriptor, only the exporter keeps the memory alive
         self._close = None if descriptor is None else weakref.finalize(self, os.close, descriptor)
 
     @property
