@@ -19,6 +19,8 @@ class OutOfMemory : public std::bad_alloc {
   std::string account_;
 };
 
+namespace detail {
+
 class Addresses {
  public:
   enum Side { kDevice, kHost };
@@ -34,7 +36,8 @@ class Addresses {
         .size = std::max<size_t>(size, 1), .alignment = alignment, .memory_type = memory_type_};
     lamina_block_t block{};
     const lamina_status_t status = api().block_allocate(chain_.get(), &request, stream, &block);
-    if (status == LAMINA_OUT_OF_MEMORY || size > LAMINA_MAX_SIZE) {
+    if (status == LAMINA_OUT_OF_MEMORY || status == LAMINA_OUT_OF_HOST_MEMORY ||
+        size > LAMINA_MAX_SIZE) {
       throw OutOfMemory(api().last_error());
     }
     check(status);
@@ -75,4 +78,5 @@ class Addresses {
   std::unordered_map<void*, lamina_block_t> blocks_;
 };
 
+}  // namespace detail
 }  // namespace lamina

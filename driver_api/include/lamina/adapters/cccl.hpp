@@ -16,8 +16,8 @@ class CcclResource {
   static constexpr size_t kAlignment = 256;
 
   explicit CcclResource(Chain chain)
-      : addresses_(std::make_shared<Addresses>(std::move(chain), LAMINA_MEMORY_DEVICE_LOCAL,
-                                               Addresses::kDevice)) {}
+      : addresses_(std::make_shared<detail::Addresses>(std::move(chain), LAMINA_MEMORY_DEVICE_LOCAL,
+                                                       detail::Addresses::kDevice)) {}
 
   void* allocate(::cuda::stream_ref stream, size_t size, size_t alignment = kAlignment) {
     return addresses_->allocate(size, alignment, borrow(stream).get());
@@ -65,7 +65,7 @@ class CcclResource {
     return {borrowed, api().stream_return};
   }
 
-  std::shared_ptr<Addresses> addresses_;
+  std::shared_ptr<detail::Addresses> addresses_;
 };
 
 }  // namespace lamina

@@ -14,7 +14,7 @@ class PmrResource final : public std::pmr::memory_resource {
                        uint32_t memory_type = LAMINA_MEMORY_HOST_LOCAL | LAMINA_MEMORY_HOST_CACHED)
       : addresses_(std::move(chain),
                    memory_type | LAMINA_MEMORY_HOST_VISIBLE | LAMINA_MEMORY_HOST_COHERENT,
-                   Addresses::kHost) {}
+                   detail::Addresses::kHost) {}
 
  private:
   void* do_allocate(size_t size, size_t alignment) override {
@@ -25,7 +25,7 @@ class PmrResource final : public std::pmr::memory_resource {
   }
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 
-  Addresses addresses_;
+  detail::Addresses addresses_;
 };
 
 }  // namespace lamina

@@ -14,7 +14,7 @@ namespace lamina {
 class ThrustResource final : public thrust::mr::memory_resource<thrust::device_ptr<void>> {
  public:
   explicit ThrustResource(const Chain& chain, void* native_stream = nullptr)
-      : addresses_(chain, LAMINA_MEMORY_DEVICE_LOCAL, Addresses::kDevice),
+      : addresses_(chain, LAMINA_MEMORY_DEVICE_LOCAL, detail::Addresses::kDevice),
         stream_(chain.register_stream(native_stream)) {}
 
   pointer do_allocate(size_t size, size_t alignment) override {
@@ -25,7 +25,7 @@ class ThrustResource final : public thrust::mr::memory_resource<thrust::device_p
   }
 
  private:
-  Addresses addresses_;
+  detail::Addresses addresses_;
   Stream stream_;
 };
 
