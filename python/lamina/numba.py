@@ -28,7 +28,8 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         return default_chain(self.context.device.id)
 
     def initialize(self) -> None:
-        """The chain is made on first use."""
+        # Not in `install`: programs import `numba.cuda` on machines of any vendor, just to ask.
+        _defaults.choose(None, "cuda")
 
     def memalloc(self, size: int) -> Any:
         # Numba names no stream, so the memory must be idle now, and outlast the work on them all.
@@ -54,7 +55,8 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
 def install(chain: str | None = None) -> None:
     """Call before Numba's first use of the GPU. Child processes get it too."""
-    _defaults.choose(chain, "cuda")
+    if chain:
+        _defaults.choose(chain, "cuda")
     cuda.set_memory_manager(MemoryManager)
     _children.inherit("numba")
 

@@ -166,6 +166,23 @@ def test_cupy_runs_out_as_on_its_own_pools(python, cupy_stand_in):
     )
 
 
+def test_only_numbas_first_context_makes_the_chain_nvidias(python, tmp_path):
+    (tmp_path / "numba").mkdir()
+    (tmp_path / "numba/cuda.py").write_text(
+        "HostOnlyCUDAMemoryManager = object\nmanagers = []\nset_memory_manager = managers.append"
+    )
+    python(
+        *("-m", "lamina", "run", "--chain", "auto+arena", "script.py"),
+        script="""
+        import os
+        from numba import cuda
+        assert os.environ["LAMINA_CHAIN"] == "auto+arena"
+        cuda.managers[0]().initialize()
+        assert os.environ["LAMINA_CHAIN"] == "cuda+arena"
+        """,
+    )
+
+
 def test_a_pytorch_without_a_gpu_still_imports(python, tmp_path):
     (tmp_path / "torch.py").write_text(
         "__version__ = '2.11.0+cpu'\nclass version: hip = cuda = None"
