@@ -190,7 +190,7 @@ class Arena {
   [[gnu::noinline]] lamina_status_t obtain(const HeapEntry& entry, lamina_request_t request,
                                            uint64_t size, lamina_stream_t* stream, Range*& out,
                                            bool& out_grew) {
-    if (strays_.collect(stream)) out = entry.heap->reuse(size, stream);
+    if (strays_.collect(books_, stream)) out = entry.heap->reuse(size, stream);
     if (out != nullptr) return LAMINA_OK;
     request.alignment = entry.quantum;
     return entry.heap->obtain(request, size, stream, out, out_grew);
@@ -201,7 +201,7 @@ class Arena {
     if (request.place == nullptr) throw Error(LAMINA_INVALID_ARGUMENT, "the request has no place");
     const HeapEntry& entry = heaps_[request.heap];
     const std::lock_guard lock(books_.lock);
-    strays_.collect(stream);
+    strays_.collect(books_, stream);
     Range* range =
         entry.slabs->claim(slice(*request.place, 0, align_up(request.size, entry.quantum)),
                            std::max(request.alignment, entry.quantum), stream);

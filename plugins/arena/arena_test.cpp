@@ -86,6 +86,20 @@ TEST_P(Arena, ABlockFreedOnAnotherStreamComesBackOnceThatHasPassed) {
   put(meanwhile);
 }
 
+TEST_P(Arena, OnlyWithoutOverlapDoesAStreamWaitForItsBlockThatAnotherFreed) {
+  const Stream owner = driver_.create_stream();
+  const Stream other = driver_.create_stream();
+  for (const bool overlap : {true, false}) {
+    stack(concat("arena:overlap=", overlap ? "true" : "false", ",mode=", GetParam()));
+    const lamina_block_t stray = get(12 * kMiB, owner.get());
+    owner.synchronize();
+    const Stall stall(other.get());
+    put(stray, other.get());
+    EXPECT_EQ(place(cycle({.size = 12 * kMiB}, owner.get())) == place(stray), !overlap);
+    EXPECT_EQ(chain_.info().device_waits, overlap ? 0U : 1U);
+  }
+}
+
 TEST_P(Arena, FreeMemoryServesOneRequestOfTheWholeBudget) {
   for (const uint64_t budget : {kMiB / 2, 21 * kMiB + 256, 300 * kMiB}) {
     stack(concat("limit:", budget, "+arena:mode=", GetParam()));

@@ -106,8 +106,8 @@ lamina_status_t SlabHeap::add_slab(lamina_request_t request, Kind kind, lamina_s
 
 // Idle slabs go back only where that saves a record, so a job that repeats itself settles. One that
 // does not is given more room each time.
-lamina_status_t SlabHeap::make_room(uint64_t size, lamina_stream_t* stream) {
-  if (held_ + size > record_ && evictions_ > kEvictionsBeforePadding && size <= policy_.split) {
+lamina_status_t SlabHeap::make_room(uint64_t size, Kind kind, lamina_stream_t* stream) {
+  if (held_ + size > record_ && evictions_ > kEvictionsBeforePadding && kind != Kind::kWhole) {
     record_ += size / 8;
   }
   // Whole slabs come and go for as long as the job runs, so they are never waited for.
@@ -119,7 +119,7 @@ lamina_status_t SlabHeap::make_room(uint64_t size, lamina_stream_t* stream) {
   while (held_ + size > record_ && !books_.capturing()) {
     const lamina_status_t status = free_longest_idle(may_go);
     if (status != LAMINA_OK) return status == LAMINA_NOT_FOUND ? LAMINA_OK : status;
-    if (size <= policy_.split) ++evictions_;
+    if (kind != Kind::kWhole) ++evictions_;
   }
   return LAMINA_OK;
 }
@@ -128,15 +128,16 @@ lamina_status_t SlabHeap::obtain(const lamina_request_t& request, uint64_t size,
                                  lamina_stream_t* stream, Range*& out, bool& out_grew) {
   out_grew = !adopt_idle_slab(size, stream);
   if (out_grew) {
+    const Kind kind = kind_for(size);
     lamina_request_t slab = request;
     slab.size = std::max(size, std::min(slab_size_for(size), policy_.largest_slab));
-    if (size > kSmallBlock && !policy_.hold) {
-      if (const auto status = make_room(slab.size, stream)) return status;
+    if (kind != Kind::kSmall && !policy_.hold) {
+      if (const auto status = make_room(slab.size, kind, stream)) return status;
     }
-    lamina_status_t status = add_slab(slab, kind_for(size), stream);
+    lamina_status_t status = add_slab(slab, kind, stream);
     if (status == LAMINA_OUT_OF_MEMORY && slab.size != size) {
       slab.size = size;
-      status = add_slab(slab, kind_for(size), stream);
+      status = add_slab(slab, kind, stream);
     }
     if (status != LAMINA_OK) return status;
   }

@@ -59,7 +59,7 @@ class SlabHeap final : public Heap {
   }
   uint64_t slab_size_for(uint64_t size) const;
   bool adopt_idle_slab(uint64_t size, lamina_stream_t* stream);
-  lamina_status_t make_room(uint64_t size, lamina_stream_t* stream);
+  lamina_status_t make_room(uint64_t size, Kind kind, lamina_stream_t* stream);
   lamina_status_t add_slab(lamina_request_t request, Kind kind, lamina_stream_t* stream);
   // Returns LAMINA_NOT_FOUND if no idle slab is eligible.
   template <class Eligible>

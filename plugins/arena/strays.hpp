@@ -16,22 +16,19 @@ class Strays {
   }
 
   // Returns whether any could go home without blocking. `stream` is the one that may be used now.
-  bool collect(lamina_stream_t* stream) {
+  bool collect(const Books& books, lamina_stream_t* stream) {
     bool any = false;
-    const lamina_stream_t* refused = nullptr;
+    FenceOrder own(stream, books.device_waits);
+    FenceOrder host(LAMINA_HOST_STREAM);
     for (Range** link = &newest_; *link != nullptr;) {
       Range* range = *link;
-      const lamina_fence_t fence = range->stray.fence;
-      lamina_stream_t* waiter = range->region->stream == stream ? stream : LAMINA_HOST_STREAM;
-      // A busy stream is asked once, not for each of its strays.
-      if (fence.stream == refused ? api().fence_precedes(fence, waiter) == 0
-                                  : api().fence_order(fence, waiter) != LAMINA_OK) {
-        refused = fence.stream;
+      const bool is_own = range->region->stream == stream;
+      if (!(is_own ? own : host).follow(range->stray.fence)) {
         link = &range->stray.next;
         continue;
       }
       *link = range->stray.next;
-      range->region->heap->release(range, api().fence_mark(waiter).epoch);
+      range->region->heap->release(range, is_own ? api().fence_mark(stream).epoch : 0);
       any = true;
     }
     return any;
