@@ -23,6 +23,7 @@ lamina_status_t recover(lamina_chain_t& chain, const lamina_request_t& request,
   const bool could_fit = request.size <= chain.heaps()[request.heap].max_allocation_size;
   if (status == LAMINA_OUT_OF_MEMORY && could_fit && !chain.streams().gate().capturing()) {
     chain_trim(&chain, 0);
+    chain.device().await_frees();
     status = Upstream(&chain).allocate(request, stream, out);
   }
   if (status == LAMINA_OK) return status;
@@ -84,6 +85,7 @@ lamina_status_t chain_trim(lamina_chain_t* chain, uint64_t target_bytes) {
   if (chain->inherited()) return LAMINA_OK;
   const CaptureGate::Pass outside_capture(chain->streams().gate());
   if (!outside_capture) return LAMINA_OK;
+  const std::lock_guard one_at_a_time(chain->device().trim_mutex);
   lamina_status_t status = drain_delayed_frees(chain);
   for (; chain != nullptr; chain = chain->beneath()) {
     keep_first(status, chain->vtable->trim(chain, target_bytes));

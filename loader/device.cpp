@@ -57,10 +57,19 @@ lamina_status_t Device::free(const lamina_allocator_t* self, const lamina_block_
   for (;;) {
     if (const CaptureGate::Pass outside_capture{streams.gate()}) {
       if (live_blocks_ != 0) --live_blocks_;
-      return driver_.free(self, block, stream);
+      ++frees_begun_;
+      const lamina_status_t status = driver_.free(self, block, stream);
+      ++frees_ended_;
+      return status;
     }
     const std::lock_guard lock(mutex_);
     if (streams.gate().capturing()) return guard([&] { held_frees_.push_back({*block, stream}); });
+  }
+}
+
+void Device::await_frees() const {
+  for (const uint64_t begun = frees_begun_; frees_ended_ < begun;) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
 }
 

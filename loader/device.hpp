@@ -21,9 +21,13 @@ class Device {
 
   void begin_capture();
   lamina_status_t complete_held_frees();
+  // Waits for the frees that other threads are making in the driver, which may take long.
+  void await_frees() const;
 
   StreamSet streams;
   const uint32_t index;
+  // Memory that one trim is giving back is in no books, so a second would end without it.
+  std::mutex trim_mutex;
 
  private:
   struct HeldFree {
@@ -40,6 +44,8 @@ class Device {
 
   lamina_allocator_vtable_t driver_{};
   std::atomic<size_t> live_blocks_{0};
+  std::atomic<uint64_t> frees_begun_{0};
+  std::atomic<uint64_t> frees_ended_{0};
   std::mutex mutex_;
   Vector<HeldFree> held_frees_;
 };
