@@ -41,7 +41,7 @@ lamina_status_t check_usable(const lamina_chain_t& chain, lamina_stream_t* strea
 lamina_status_t admit(const lamina_chain_t& chain, const lamina_request_t& asked,
                       lamina_stream_t* stream, lamina_request_t& out) {
   if (const auto status = check_usable(chain, stream)) return status;
-  if (const auto status = resolve(chain.heaps(), asked, out)) return status;
+  if (const auto status = resolve(chain, asked, out)) return status;
   if ((out.flags & LAMINA_REQUEST_IMPORT) == 0) [[likely]]
     return LAMINA_OK;
   return guard([&] {

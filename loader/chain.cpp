@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "errors.hpp"
+#include "request.hpp"
 #include "sized.hpp"
 
 namespace lamina::loader {
@@ -110,6 +111,7 @@ void lamina_chain_t::start(const LinkPlan& plan) {
   }
   heaps_ = Upstream(this).heaps(&memory_);
   if (heaps_.empty()) throw Error(LAMINA_INCOMPATIBLE, "it offers no heap");
+  if (lamina_request_t plain; resolve_fully(heaps_, {}, plain) == LAMINA_OK) plain_request_ = plain;
   if (fallback_lost_) throw std::bad_alloc();
 }
 

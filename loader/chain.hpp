@@ -6,6 +6,7 @@
 #include <atomic>
 #include <lamina/host_memory.hpp>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -63,6 +64,8 @@ struct lamina_chain_t : lamina_allocator_t {
   bool inherited() const { return birth_.inherited(); }
   lamina::HostMemory memory() const { return &memory_; }
   std::span<const lamina_heap_t> heaps() const { return heaps_; }
+  // What a zeroed request resolves to, if any heap serves it.
+  const std::optional<lamina_request_t>& plain_request() const { return plain_request_; }
   lamina::loader::DelayedFrees& delayed_frees() { return delayed_frees_; }
 
   template <class Table>
@@ -85,6 +88,7 @@ struct lamina_chain_t : lamina_allocator_t {
   lamina::loader::Device* device_;
   lamina_allocator_vtable_t vtable_{};
   lamina::Vector<lamina_heap_t> heaps_;
+  std::optional<lamina_request_t> plain_request_;
   lamina::loader::DelayedFrees delayed_frees_;
   std::atomic<uint32_t> references_{1};
   lamina::loader::Postponed destruction_;

@@ -17,12 +17,9 @@ namespace {
 constexpr uint32_t kMostDevices = 256;
 
 struct DefaultChain {
-  explicit DefaultChain(ChainReference made) : chain(std::move(made)), book(chain->memory()) {
-    check(resolve(chain->heaps(), {}, request));
-  }
+  explicit DefaultChain(ChainReference made) : chain(std::move(made)), book(chain->memory()) {}
 
   ChainReference chain;
-  lamina_request_t request{};  // resolved once, all but the size
   AddressBook book;
 };
 
@@ -91,9 +88,8 @@ using StreamReference = std::unique_ptr<lamina_stream_t, StreamReleaser>;
 void* allocate(DefaultChain& owner, size_t size, void* native) {
   lamina_chain_t& chain = *owner.chain;
   if (chain.inherited()) check(Birth::refuse());
-  lamina_request_t request = owner.request;
-  request.size = size;
-  if (size > LAMINA_MAX_SIZE) check(resolve(chain.heaps(), {.size = size}, request));
+  lamina_request_t request;
+  check(resolve(chain, {.size = size}, request));
 
   StreamSet& streams = chain.streams();
   StreamReference stream(native == nullptr ? &streams.null_stream() : &streams.borrow(native));

@@ -4,7 +4,6 @@
 #include <lamina/block.hpp>
 #include <lamina/error.hpp>
 
-#include "chain.hpp"
 #include "sharing.hpp"
 #include "text.hpp"
 
@@ -88,7 +87,7 @@ lamina_status_t check_fields(const lamina_request_t& asked) {
                 asked.alignment, " is too large and could overflow when aligned; keep both within ",
                 LAMINA_MAX_SIZE);
   }
-  if ((asked.reserved0 | asked.reserved[0] | asked.reserved[1] | asked.reserved[2]) != 0) {
+  if (has_reserved_bits(asked)) {
     return fail(LAMINA_INVALID_ARGUMENT, "a request's reserved words must be zero");
   }
   if (is_import(asked) &&
@@ -119,8 +118,8 @@ bool wants_export(const lamina_request_t& request) {
 
 }  // namespace
 
-lamina_status_t resolve(std::span<const lamina_heap_t> heaps, const lamina_request_t& asked,
-                        lamina_request_t& out) {
+lamina_status_t resolve_fully(std::span<const lamina_heap_t> heaps, const lamina_request_t& asked,
+                              lamina_request_t& out) {
   if (const auto status = check_fields(asked)) return status;
   out = asked;
   apply_defaults(out);
@@ -135,7 +134,7 @@ lamina_status_t resolve(std::span<const lamina_heap_t> heaps, const lamina_reque
 uint32_t chain_query_compatibility(lamina_chain_t* chain, const lamina_request_t* request,
                                    lamina_request_t* out_resolved) {
   lamina_request_t resolved;
-  if (resolve(chain->heaps(), *request, resolved) != LAMINA_OK) return 0;
+  if (resolve(*chain, *request, resolved) != LAMINA_OK) return 0;
   const lamina_heap_t& heap = chain->heaps()[resolved.heap];
   if (resolved.size > heap.max_allocation_size) {
     fail(LAMINA_OUT_OF_RANGE, "heap '", heap.name, "' makes blocks of at most ",
