@@ -4,6 +4,8 @@
 set -uo pipefail
 bin=$1 trace=$2 out=$3 driver=${DRIVER:-hip}
 failures=()
+# Streams that share a hardware queue would wait for one that a case has stalled.
+export GPU_MAX_HW_QUEUES=${GPU_MAX_HW_QUEUES:-16} CUDA_DEVICE_MAX_CONNECTIONS=32
 
 step() {
   echo "$*" >&2
