@@ -174,6 +174,10 @@ const Entry& find_entry(const std::string& name) {
   if (const auto file = files.find(name); file != files.end()) {
     return *add(name, load(file->second)).first;
   }
+  if (name.ends_with(kFileSuffix)) {
+    throw Error(LAMINA_NOT_FOUND, "no plugin is named '", name,
+                "'; a file needs a '/' in its path, as in ./", name);
+  }
   std::string names;
   for (const std::string& other : all_names()) names += concat(names.empty() ? "" : ", ", other);
   throw Error(LAMINA_NOT_FOUND, "no plugin is named '", name, "'; add the folder of ", kFilePrefix,

@@ -54,6 +54,7 @@ TEST(Spec, FaultsNameTheCauseAndTheRemedy) {
       {"host+arena:mode=\"slabs", "unclosed quote", "write DRIVER"},
       {"host+arena:,mode=slabs", "empty option", "write DRIVER"},
       {"host+Arena", "no plugin is named 'Arena'", "one of: addressless"},
+      {"host+lamina-mine.so", "a file needs a '/'", "as in ./lamina-mine.so"},
       {"arena", "'arena' is a layer", "write auto+arena"},
       {"host+host", "'host' is a driver", "named first"},
       {"host+arena:mood=slabs", "arena: option 'mood' is unknown", "mode=auto|pages|slabs"},
