@@ -237,27 +237,12 @@ TEST_F(Caching, TrimStopsAtItsTargetOldestFirstAcrossPools) {
 
 TEST_F(Caching, ATrimEndsThoughOthersKeepFreeing) {
   stack("caching");
-  cycle({.size = 1000});
-  int refills = 0;
-  bool refilling = false;
-  spy_.on_call = [&] {
-    if (refills < 100 && !std::exchange(refilling, true)) {
-      ++refills;
-      cycle({.size = 1000});
-      refilling = false;
-    }
-    return LAMINA_OK;
-  };
-  chain_.trim();
-  spy_.on_call = nullptr;
-  EXPECT_THAT(refills, testing::AnyOf(1, 2));
+  trim_while_others_free();
 }
 
 TEST_F(Caching, AFreedBlockCanBePlacedAgainOverAHoldingArena) {
   stack("arena:mode=slabs,hold=true+caching");
-  const lamina_block_t freed = cycle({.size = 1000});
-  const lamina_request_t again{.size = 1000, .flags = LAMINA_REQUEST_PLACED, .place = &freed.span};
-  EXPECT_EQ(place(cycle(again)), place(freed));
+  place_a_freed_block_again();
 }
 
 TEST_F(Caching, ALiveBufferOutlastsTheChainsHandle) {

@@ -336,27 +336,12 @@ TEST_F(Debug, StatisticsAndTheWalkCountPaddingAndQuarantine) {
 
 TEST_F(Debug, ATrimEndsThoughOthersKeepFreeing) {
   start();
-  cycle({.size = 1000});
-  int refills = 0;
-  bool refilling = false;
-  spy_.on_call = [&] {
-    if (refills < 100 && !std::exchange(refilling, true)) {
-      ++refills;
-      cycle({.size = 1000});
-      refilling = false;
-    }
-    return LAMINA_OK;
-  };
-  chain_.trim();
-  spy_.on_call = nullptr;
-  EXPECT_THAT(refills, testing::AnyOf(1, 2));
+  trim_while_others_free();
 }
 
 TEST_F(Debug, AFreedBlockCanBePlacedAgainOverAHoldingArena) {
   start("arena:mode=slabs,hold=true+debug");
-  const lamina_block_t freed = cycle({.size = 1000});
-  const lamina_request_t again{.size = 1000, .flags = LAMINA_REQUEST_PLACED, .place = &freed.span};
-  EXPECT_EQ(place(cycle(again)), place(freed));
+  place_a_freed_block_again();
 }
 
 TEST_F(Debug, ABlockWithNoRoomForGuardsGoesWithout) {

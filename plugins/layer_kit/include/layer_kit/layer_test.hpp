@@ -147,6 +147,31 @@ class LayerTest : public testing::Test {
     }
   }
 
+  // Each block that the trim gives back is followed by a new free, which it must not chase.
+  void trim_while_others_free() {
+    cycle({.size = 1000});
+    int refills = 0;
+    bool refilling = false;
+    spy_.on_call = [&] {
+      if (refills < 100 && !std::exchange(refilling, true)) {
+        ++refills;
+        cycle({.size = 1000});
+        refilling = false;
+      }
+      return LAMINA_OK;
+    };
+    chain_.trim();
+    spy_.on_call = nullptr;
+    EXPECT_THAT(refills, testing::AnyOf(1, 2));
+  }
+
+  void place_a_freed_block_again() {
+    const lamina_block_t freed = cycle({.size = 1000});
+    const lamina_request_t again{
+        .size = 1000, .flags = LAMINA_REQUEST_PLACED, .place = &freed.span};
+    EXPECT_EQ(place(cycle(again)), place(freed));
+  }
+
   // Refuses each bookkeeping allocation in turn, and all of them during frees.
   void survive_without_books(const std::string& layers) {
     for (uint64_t nth = 1, refusals = UINT64_MAX; refusals != books_.refusals(); ++nth) {
