@@ -337,7 +337,8 @@ typedef struct lamina_allocator_vtable_t {
   lamina_status_t (*query_heap)(const lamina_allocator_t* self, uint32_t index,
                                 lamina_heap_t* out_heap);
 
-  /* Fills `out_statistics`, which arrives zeroed. Never waits for the device. */
+  /* Fills `out_statistics`, which arrives zeroed. Never waits for the device. A layer that keeps
+   * or splits blocks must supply this, since forwarding gives its upstream's figures. */
   void (*query_statistics)(const lamina_allocator_t* self, uint32_t flags,
                            lamina_statistics_t* out_statistics);
 

@@ -141,11 +141,9 @@ typedef int32_t lamina_status_t;
 #define LAMINA_WHOLE_BUFFER UINT64_MAX
 #define LAMINA_MAX_HEAPS 16u
 
-#define LAMINA_HEAP_BLOCKING_FREE                                                             \
-  0x1u                              /* a free that reaches the driver may wait for the device \
-                                     */
-#define LAMINA_HEAP_SLOW 0x2u       /* migrates on access; chosen only when nothing else fits */
-#define LAMINA_HEAP_CHEAP_FREE 0x4u /* freeing an idle block waits for no other work */
+#define LAMINA_HEAP_BLOCKING_FREE 0x1u /* the driver's own free may wait for the device */
+#define LAMINA_HEAP_SLOW 0x2u          /* migrates on access; chosen only when nothing else fits */
+#define LAMINA_HEAP_CHEAP_FREE 0x4u    /* freeing an idle block waits for no other work */
 
 /* One kind of memory. Any block of a heap serves any usage that the heap allows. */
 typedef struct lamina_heap_t {
@@ -339,7 +337,8 @@ typedef struct lamina_allocator_vtable_t {
   lamina_status_t (*query_heap)(const lamina_allocator_t* self, uint32_t index,
                                 lamina_heap_t* out_heap);
 
-  /* Fills `out_statistics`, which arrives zeroed. Never waits for the device. */
+  /* Fills `out_statistics`, which arrives zeroed. Never waits for the device. A layer that keeps
+   * or splits blocks must supply this, since forwarding gives its upstream's figures. */
   void (*query_statistics)(const lamina_allocator_t* self, uint32_t flags,
                            lamina_statistics_t* out_statistics);
 
@@ -532,8 +531,9 @@ typedef struct lamina_pages_t {
 } lamina_pages_t;
 
 /* Address ranges, backed by pages that are requested with LAMINA_REQUEST_PAGE. A page maps whole,
- * and may be mapped at several addresses. Nothing here waits for the device: unmap only what no
- * work uses, and unmap a page everywhere before freeing it. */
+ * and may be mapped at several addresses. Keep to one page size in a range. A vendor's calls may
+ * wait for some streams, but never count on that: unmap only what no work uses, and unmap a page
+ * everywhere before freeing it. */
 #define LAMINA_CAPABILITY_VIRTUAL_MEMORY "lamina.virtual_memory"
 typedef struct lamina_virtual_memory_table_t {
   uint64_t struct_size;
@@ -561,7 +561,7 @@ typedef struct lamina_pool_options_t {
 } lamina_pool_options_t;
 
 /* The vendor's stream-ordered pools. The driver allocates from one when a request names it as its
- * source, and frees such blocks in stream order without blocking. */
+ * source, and frees such blocks in stream order. That blocks only where the vendor's pool does. */
 #define LAMINA_CAPABILITY_POOLS "lamina.pools"
 typedef struct lamina_pools_table_t {
   uint64_t struct_size;
@@ -841,7 +841,7 @@ typedef struct lamina_api_t {
   /* A line for each link and kind of memory. */
   size_t (*chain_format_statistics)(lamina_chain_t* chain, char* out_text, size_t capacity);
   /* Waits for delayed frees, then trims each link to `target_bytes`, outermost first. Does nothing
-   * during capture. */
+   * during capture. The trims of one driver's chains run one at a time. */
   lamina_status_t (*chain_trim)(lamina_chain_t* chain, uint64_t target_bytes);
   /* Waits for the whole device, and completes delayed frees. Fails during capture. */
   lamina_status_t (*chain_synchronize)(lamina_chain_t* chain);

@@ -21,7 +21,9 @@ typedef struct lamina_vulkan_device_t {
 } lamina_vulkan_device_t;
 
 /* A span as Vulkan names it. The buffer is bound to the start of the memory, and both are shared
- * with the span's neighbours. Host-visible memory is already mapped. */
+ * with the span's neighbours. Host-visible memory is already mapped. Memory that is exportable as a
+ * descriptor, or was imported from one, belongs to VK_QUEUE_FAMILY_EXTERNAL: commands that use it
+ * acquire it first and release it afterwards. */
 typedef struct lamina_vulkan_buffer_t {
   uint64_t buffer; /* VkBuffer */
   uint64_t memory; /* VkDeviceMemory */
