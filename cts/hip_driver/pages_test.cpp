@@ -59,5 +59,25 @@ TEST_F(MappedPages, ATargetOutsideItsRangeOrInUseIsRefused) {
   unmap(1);
 }
 
+using PagedArena = HipTest;
+
+// Pages that went back during a capture would reach the device only at its end.
+TEST_F(PagedArena, RunningOutDuringCaptureStrandsNoMemory) {
+  hip.configure({.device_bytes = 256 * kMiB});
+  for (const uint64_t taken : {128 * kMiB, 192 * kMiB}) {
+    const Chain chain = Chain::create("hip+arena:mode=pages");
+    const Buffer others = chain.driver().allocate({.size = taken});
+    check(api().capture_begin(chain.get()));
+    // With less taken, the request is for coarse pages; with more, for fine ones.
+    EXPECT_THROW(chain.allocate({.size = 264 * kMiB - taken}), Error);
+    for (const uint64_t size : {kKiB, 16 * kMiB, 256 * kMiB - taken}) {
+      EXPECT_NO_THROW(chain.allocate({.size = size})) << size;
+    }
+    check(api().capture_end(chain.get()));
+    chain.trim();
+    EXPECT_EQ(chain.driver().statistics().device.held_bytes, taken);
+  }
+}
+
 }  // namespace
 }  // namespace lamina::test

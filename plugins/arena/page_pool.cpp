@@ -54,15 +54,18 @@ lamina_status_t PagePool::take_new(size_t count, Vector<Page*>& out) {
     out.insert(out.end(), pages_.begin() + static_cast<ptrdiff_t>(old_count), pages_.end());
     return LAMINA_OK;
   });
+  // A free would be held back until the capture ends, and meanwhile serve no one.
+  const bool keep = status == LAMINA_OK || books_.capturing();
   for (size_t index = old_count; index < pages_.size(); ++index) {
-    if (status == LAMINA_OK) {
+    if (keep) {
       books_.statistics.acquired(pages_[index]->block);
+      if (status != LAMINA_OK) vacate(*pages_[index]);
     } else {
       books_.upstream.free(pages_[index]->block, LAMINA_HOST_STREAM);
       records_.recycle(pages_[index]);
     }
   }
-  if (status != LAMINA_OK) pages_.resize(old_count);
+  if (!keep) pages_.resize(old_count);
   return status;
 }
 

@@ -39,7 +39,7 @@ class PagePool {
 
   // Occupies up to `count` idle pages that `stream` may use, and appends them to `out`.
   void take_idle(size_t count, lamina_stream_t* stream, bool device_waits, Vector<Page*>& out);
-  // The same with `count` new pages: all or none.
+  // The same with `count` new pages: all or none. During capture, too few stay here, idle.
   lamina_status_t take_new(size_t count, Vector<Page*>& out);
 
   // Takes an idle page out of use, so that it can be waited for, unmapped and freed.

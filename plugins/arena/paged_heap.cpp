@@ -131,8 +131,9 @@ lamina_status_t PagedHeap::find_pages(Space& space, bool& out_grew) {
   if (still_lacking() == 0) return LAMINA_OK;
 
   if (&pool == &pools_[kCoarse]) shed_fine_pages(still_lacking() * pool.page_size());
+  const uint64_t held = pool.held_bytes();
   const lamina_status_t status = pool.take_new(still_lacking(), found_);
-  out_grew = status == LAMINA_OK;
+  out_grew = pool.held_bytes() != held;
   if (status != LAMINA_OUT_OF_MEMORY) return status;
   // Slow is better than failing.
   pool.take_idle(still_lacking(), space.stream, true, found_);
@@ -176,6 +177,15 @@ lamina_status_t PagedHeap::back(const Range& range, bool& out_grew, lamina_fence
 lamina_status_t PagedHeap::obtain(const lamina_request_t& /*request*/, uint64_t size,
                                   lamina_stream_t* stream, Range*& out, bool& out_grew) {
   const Grain grain = grain_for(size);
+  const lamina_status_t status = obtain_in(grain, size, stream, out, out_grew);
+  if (status != LAMINA_OUT_OF_MEMORY || !books_.capturing()) return status;
+  // No trim can now trade idle pages of one size for the other.
+  const Grain other = grain == kFine ? kCoarse : kFine;
+  return pools_[other].idle_bytes() != 0 ? obtain_in(other, size, stream, out, out_grew) : status;
+}
+
+lamina_status_t PagedHeap::obtain_in(Grain grain, uint64_t size, lamina_stream_t* stream,
+                                     Range*& out, bool& out_grew) {
   SizeBins& bins = lanes_.of(stream)[grain];
   for (bool detour = false;;) {
     Place place = detour ? fresh_place(bins, size) : best_place(bins, size);

@@ -36,6 +36,8 @@ class PagedHeap final : public Heap {
   static Space& space_of(const Range* range) { return static_cast<Space&>(*range->region); }
   uint64_t held_bytes() const { return pools_[kFine].held_bytes() + pools_[kCoarse].held_bytes(); }
   Grain grain_for(uint64_t size) const;
+  lamina_status_t obtain_in(Grain grain, uint64_t size, lamina_stream_t* stream, Range*& out,
+                            bool& out_grew);
 
   // Placing. The first two return no range if none fits.
   Place best_place(const SizeBins& bins, uint64_t size) const;
