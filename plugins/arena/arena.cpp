@@ -59,6 +59,7 @@ class Arena {
   }
 
   ~Arena() {
+    if (hold_ && books_.statistics.held_bytes() != 0) wait_for_launches();
     const std::lock_guard lock(books_.lock);
     strays_.wait(books_);
   }
@@ -212,9 +213,14 @@ class Arena {
     return LAMINA_OK;
   }
 
+  // A graph's launches use its blocks after their frees, on any stream, so no fence covers them.
+  lamina_status_t wait_for_launches() const { return api().device_wait(books_.self); }
+
   lamina_status_t release_idle() {
+    const lamina_status_t waited = wait_for_launches();
+    if (waited == LAMINA_NOT_READY || books_.capturing()) return LAMINA_OK;
+    if (waited != LAMINA_OK) return waited;
     const std::lock_guard lock(books_.lock);
-    if (books_.capturing()) return LAMINA_OK;
     lamina_status_t status = strays_.wait(books_);
     for (const HeapEntry& entry : heaps_) keep_first(status, entry.slabs->release_idle(0));
     return status;

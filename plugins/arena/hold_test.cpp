@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <lamina/host.hpp>
+#include <lamina_test/stall.hpp>
 
 namespace lamina {
 namespace {
@@ -93,6 +94,23 @@ TEST_P(Hold, KeepsABlockOfAnyAlignment) {
   const uint64_t before = held();
   free(block);
   EXPECT_EQ(held(), before);
+}
+
+// The stall stands for a launch of the graph, which comes after every fence that the pool has.
+TEST_P(Hold, LetsGoOnlyAfterLaunchesThatAreStillRunning) {
+  const auto hold = pool.capability<lamina_hold_table_t>();
+  for (const bool destroyed : {false, true}) {
+    free(allocate(GetParam()));
+    stream.synchronize();
+    const test::Stall launch(stream.get(), std::chrono::milliseconds(100));
+    if (destroyed) {
+      pool.reset();
+    } else {
+      check(hold->release_idle(hold.context));
+    }
+    EXPECT_EQ(shared.statistics().device.live_bytes, 0U);
+    EXPECT_TRUE(launch.expired()) << destroyed;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(SmallAndLarge, Hold, testing::Values(1000, 3 * kMiB));
