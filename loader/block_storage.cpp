@@ -52,7 +52,6 @@ BlockStorage::~BlockStorage() {
     users_.clear();
   }
   if (!freed_) give_back();
-  if (release_ != nullptr) release_(release_user_);
 }
 
 void BlockStorage::destroy() {
@@ -62,15 +61,18 @@ void BlockStorage::destroy() {
     HostDeleter<BlockStorage>{storage->chain_->memory()}(storage);
   };
   if ((block_.flags & LAMINA_REQUEST_IMPORT) == 0 || chain_->inherited()) {
-    return destruction_.run(this);
+    const Postponed now = destruction_;
+    now.run(this);
+    if (now.notify != nullptr) now.notify(now.user);
+    return;
   }
   const ChainReference driver = share(&chain_->streams().driver_chain());
   driver->streams().gate().run_outside_capture(destruction_);
 }
 
 void BlockStorage::set_release(void (*release)(void*), void* user) {
-  release_ = release;
-  release_user_ = user;
+  destruction_.notify = release;
+  destruction_.user = user;
 }
 
 lamina_block_t BlockStorage::block() {

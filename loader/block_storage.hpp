@@ -67,8 +67,6 @@ class BlockStorage {
   Vector<lamina_stream_t*> users_;  // further streams
   uint32_t mappings_ = 0;
   bool freed_ = false;
-  void (*release_)(void*) = nullptr;
-  void* release_user_ = nullptr;
   Postponed destruction_;
 };
 

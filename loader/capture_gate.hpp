@@ -13,6 +13,9 @@ namespace lamina::loader {
 struct Postponed {
   void (*run)(void* subject) = nullptr;
   void* subject = nullptr;
+  // The host's own code, which may block, so no capture has to wait for it. It follows `run`.
+  void (*notify)(void* user) = nullptr;
+  void* user = nullptr;
   Postponed* next = nullptr;
 };
 
@@ -57,13 +60,18 @@ class CaptureGate {
 
   // The caller keeps the gate alive, since `work` may drop references to its owner.
   void run_outside_capture(Postponed& work) {
+    const Postponed copy = work;  // `run` may free it
     for (;;) {
-      if (const Pass pass{*this}) return work.run(work.subject);
+      if (const Pass pass{*this}) {
+        copy.run(copy.subject);
+        break;
+      }
       const std::lock_guard lock(mutex_);
       if (!capturing()) continue;
       work.next = std::exchange(postponed_, &work);
       return;
     }
+    if (copy.notify != nullptr) copy.notify(copy.user);
   }
 
  private:

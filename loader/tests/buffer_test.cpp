@@ -1,4 +1,5 @@
 // What lamina-cts cannot reach through one chain: storage of the host's own, and two drivers.
+#include <future>
 #include <lamina/plugin.hpp>
 
 #include "failure.hpp"
@@ -68,6 +69,37 @@ TEST(BufferImport, IsCheckedOnEveryWayIn) {
   EXPECT_THAT(
       outcome(api().buffer_import(chain.get(), nullptr, nullptr, nullptr, nullptr, &buffer)),
       says("needs external memory"));
+}
+
+// The callback may want a lock of the host's, such as Python's, that a capturing thread holds.
+TEST(BufferImport, ItsReleaseDoesNotHoldUpACapture) {
+  struct Owner {
+    void release() {
+      capture = std::async(std::launch::async, [this] {
+        check(api().capture_begin(chain.get()));
+        check(api().capture_end(chain.get()));
+      });
+      EXPECT_EQ(capture.wait_for(std::chrono::seconds(10)), std::future_status::ready);
+    }
+
+    Chain chain = Chain::create("host");
+    std::future<void> capture;
+  };
+  std::array<char, 256> bytes{};
+  const lamina_external_t external{.type = LAMINA_EXTERNAL_HOST_POINTER,
+                                   .address = reinterpret_cast<uintptr_t>(bytes.data()),
+                                   .size = bytes.size()};
+  for (const bool postponed : {false, true}) {
+    Owner owner;
+    lamina_chain_t* chain = owner.chain.get();
+    lamina_buffer_t* buffer = nullptr;
+    check(api().buffer_import(chain, nullptr, &external, slot<&Owner::release>, &owner, &buffer));
+    if (postponed) check(api().capture_begin(chain));
+    api().buffer_release(buffer);
+    EXPECT_EQ(owner.capture.valid(), !postponed);
+    if (postponed) check(api().capture_end(chain));
+    EXPECT_TRUE(owner.capture.valid());
+  }
 }
 
 }  // namespace
