@@ -55,17 +55,20 @@ void apply_defaults(lamina_request_t& request) {
 
 // What a request can do without: optional mapping, and then memory that is both the device's own
 // and open to the host, for which host memory that the device can reach stands in.
-[[gnu::cold]] lamina_status_t choose_lesser_heap(std::span<const lamina_heap_t> heaps,
-                                                 lamina_request_t& request) {
-  const lamina_request_t wanted = request;
+[[gnu::cold]] bool choose_lesser_heap(std::span<const lamina_heap_t> heaps,
+                                      lamina_request_t& request) {
   if ((request.usage & LAMINA_USAGE_MAPPING_OPTIONAL) != 0) {
     request.usage &= LAMINA_USAGE_TRANSFER | LAMINA_USAGE_DISPATCH | LAMINA_USAGE_SHARING;
-    if (choose_heap(heaps, request)) return LAMINA_OK;
+    if (choose_heap(heaps, request)) return true;
   }
   if (has_all(request.memory_type, kLocalToDevice | LAMINA_MEMORY_HOST_VISIBLE)) {
     request.memory_type &= ~kLocalToDevice;
-    if (choose_heap(heaps, request)) return LAMINA_OK;
+    if (choose_heap(heaps, request)) return true;
   }
+  return false;
+}
+
+[[gnu::cold]] lamina_status_t report_no_heap(const lamina_request_t& wanted) {
   return guard([&] {
     throw Error(
         LAMINA_UNSUPPORTED, "no heap ",
@@ -110,9 +113,14 @@ bool wants_export(const lamina_request_t& request) {
 // A descriptor comes first, because its importer outlives the exporter.
 [[gnu::cold]] void choose_export_type(std::span<const lamina_heap_t> heaps,
                                       lamina_request_t& request) {
-  for (const uint32_t type : {LAMINA_EXTERNAL_FD, LAMINA_EXTERNAL_IPC_HANDLE, 0U}) {
-    request.export_type = type;
-    if (choose_heap(heaps, request)) return;
+  for (const auto choose : {&choose_heap, &choose_lesser_heap}) {
+    for (const uint32_t type : {LAMINA_EXTERNAL_FD, LAMINA_EXTERNAL_IPC_HANDLE}) {
+      lamina_request_t trial = request;
+      trial.export_type = type;
+      if (!choose(heaps, trial)) continue;
+      request.export_type = type;
+      return;
+    }
   }
 }
 
@@ -125,7 +133,8 @@ lamina_status_t resolve_fully(std::span<const lamina_heap_t> heaps, const lamina
   apply_defaults(out);
   if (wants_export(out) && out.export_type == 0) choose_export_type(heaps, out);
   if (!choose_heap(heaps, out)) {
-    if (const auto status = choose_lesser_heap(heaps, out)) return status;
+    const lamina_request_t wanted = out;
+    if (!choose_lesser_heap(heaps, out)) return report_no_heap(wanted);
   }
   out.alignment = std::max({out.alignment, heaps[out.heap].min_alignment, uint64_t{1}});
   return LAMINA_OK;
