@@ -73,11 +73,6 @@ void Device::await_frees() const {
   }
 }
 
-void Device::begin_capture() {
-  make_room();
-  streams.gate().begin();
-}
-
 lamina_status_t Device::complete_held_frees() {
   lamina_status_t status = LAMINA_OK;
   const CaptureGate::Pass outside_capture(streams.gate());
@@ -94,10 +89,14 @@ lamina_status_t Device::complete_held_frees() {
 
 lamina_status_t capture_begin(lamina_chain_t* chain) {
   if (chain->inherited()) return Birth::refuse();
-  return guard([&] {
-    chain->device().begin_capture();
-    chain_retain(&chain->streams().driver_chain());
-  });
+  Device& device = chain->device();
+  if (const auto status = guard([&] { device.make_room(); })) return status;
+  device.streams.gate().begin();
+  chain_retain(&device.streams.driver_chain());
+  // Again, since other threads may have allocated while the gate was closing.
+  const lamina_status_t status = guard([&] { device.make_room(); });
+  if (status != LAMINA_OK) capture_end(chain);
+  return status;
 }
 
 lamina_status_t capture_end(lamina_chain_t* chain) {

@@ -19,7 +19,8 @@ class Device {
   // its frees back during capture.
   void interpose(lamina_allocator_vtable_t& driver_vtable);
 
-  void begin_capture();
+  // Makes room to hold every live block, so that a free needs no memory.
+  void make_room();
   lamina_status_t complete_held_frees();
   // Waits for the frees that other threads are making in the driver, which may take long.
   void await_frees() const;
@@ -39,8 +40,6 @@ class Device {
                            lamina_stream_t* stream, lamina_block_t* out_block);
   lamina_status_t free(const lamina_allocator_t* self, const lamina_block_t* block,
                        lamina_stream_t* stream);
-  // Makes room to hold every live block, so that a free needs no memory.
-  void make_room();
 
   lamina_allocator_vtable_t driver_{};
   std::atomic<size_t> live_blocks_{0};

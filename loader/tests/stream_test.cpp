@@ -1,7 +1,9 @@
 #include <lamina/plugin.hpp>
+#include <lamina_test/counting_allocator.hpp>
 #include <lamina_test/stall.hpp>
 #include <map>
 #include <set>
+#include <thread>
 
 #include "failure.hpp"
 
@@ -174,6 +176,29 @@ TEST_F(Fences, APluginCanWaitForTheDevice) {
   EXPECT_EQ(api().fence_precedes(fence, LAMINA_HOST_STREAM), 0U);
   EXPECT_EQ(api().device_wait(link), LAMINA_OK);
   EXPECT_EQ(api().fence_precedes(fence, LAMINA_HOST_STREAM), 1U);
+}
+
+TEST(Capture, BlocksMadeWhileItWaitsToBeginNeedNoMemoryToBeFreed) {
+  using namespace std::chrono_literals;
+  CountingAllocator books;
+  const Chain chain = Chain::create("host", {.host_allocator = books.get()});
+  const Stream stream = chain.create_stream();
+  std::array<lamina_block_t, 8> blocks{};
+  {
+    Stall stall(stream.get());
+    const std::jthread waiting([&] { api().fence_wait(api().fence_mark(stream.get())); });
+    std::this_thread::sleep_for(50ms);
+    const std::jthread beginning([&] { check(api().capture_begin(chain.get())); });
+    std::this_thread::sleep_for(50ms);
+    for (lamina_block_t& block : blocks) block = chain.allocate_block({.size = 1});
+    stall.release();
+  }
+  books.refuse_all(true);
+  for (const lamina_block_t& block : blocks) {
+    EXPECT_EQ(outcome(api().block_free(chain.get(), &block, LAMINA_HOST_STREAM)), "ok");
+  }
+  check(api().capture_end(chain.get()));
+  EXPECT_EQ(chain.statistics().device.live_bytes, 0U);
 }
 
 }  // namespace
