@@ -154,8 +154,9 @@ class Arena {
       // Where a free stalls the device, or never comes, large slabs are better cut up than traded.
       const bool trades = (heap.flags & LAMINA_HEAP_CHEAP_FREE) != 0 && !settings.hold;
       const uint64_t split = settings.split.value_or(trades ? kDefaultSplit : UINT64_MAX);
-      entry.slabs = make_owned<SlabHeap>(
-          books_.memory, books_, SlabHeap::Policy{heap.max_allocation_size, split, settings.hold});
+      const uint64_t largest = heap.max_allocation_size / entry.quantum * entry.quantum;
+      entry.slabs = make_owned<SlabHeap>(books_.memory, books_,
+                                         SlabHeap::Policy{largest, split, settings.hold});
     }
     entry.heap = entry.paged ? static_cast<Heap*>(entry.paged.get()) : entry.slabs.get();
     heaps_.push_back(std::move(entry));

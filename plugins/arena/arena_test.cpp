@@ -1,4 +1,5 @@
 #include <layer_kit/layer_test.hpp>
+#include <layer_kit/narrow.hpp>
 #include <map>
 
 namespace lamina::test {
@@ -322,6 +323,13 @@ TEST_F(Slabs, ABlockAboveSplitHasASlabToItself) {
   const lamina_block_t smaller = get(40 * kMiB);
   EXPECT_EQ(spy_.bytes, 40 * kMiB);
   put(smaller);
+}
+
+TEST_F(Slabs, AnOddLargestBlockLeavesNoSliver) {
+  Narrow<kMiB + 8>::register_as_narrow();
+  stack("narrow+arena:mode=slabs");
+  cycle({.size = kMiB});
+  EXPECT_EQ(spy_.bytes, kMiB);
 }
 
 TEST_F(Slabs, OneAboveSplitIsNotAwaitedToSaveARecord) {

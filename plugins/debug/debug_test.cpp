@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <layer_kit/layer_test.hpp>
+#include <layer_kit/narrow.hpp>
 
 namespace lamina::test {
 
@@ -21,20 +22,6 @@ using testing::IsEmpty;
 
 // A finding's kind, serial and offset.
 using Seen = std::tuple<uint32_t, uint64_t, int64_t>;
-
-// Lowers the largest block of each heap.
-struct Narrow {
-  static constexpr uint64_t kLargest = 2 * kMiB;
-
-  explicit Narrow(const lamina_create_info_t& info) : upstream(info) {}
-  lamina_status_t query_heap(uint32_t index, lamina_heap_t& out) const {
-    const lamina_status_t status = upstream.query_heap(index, out);
-    out.max_allocation_size = kLargest;
-    return status;
-  }
-
-  Upstream upstream;
-};
 
 class Debug : public LayerTest {
  protected:
@@ -345,12 +332,12 @@ TEST_F(Debug, AFreedBlockCanBePlacedAgainOverAHoldingArena) {
 }
 
 TEST_F(Debug, ABlockWithNoRoomForGuardsGoesWithout) {
-  static constexpr lamina_plugin_t kNarrow = describe<Narrow>(LAMINA_PLUGIN_LAYER, "narrow", "");
-  check(api().plugin_register(&kNarrow));
+  constexpr uint64_t kLargest = 2 * kMiB;
+  Narrow<kLargest>::register_as_narrow();
   for (const char* layers : {"narrow+debug", "narrow+debug:guard_page=true"}) {
     start(layers);
-    const lamina_block_t block = get(Narrow::kLargest);
-    EXPECT_EQ(spy_.allocations.back().request.size, Narrow::kLargest) << layers;
+    const lamina_block_t block = get(kLargest);
+    EXPECT_EQ(spy_.allocations.back().request.size, kLargest) << layers;
     put(block);
     poke(block, 7);
     EXPECT_THAT(check_now(), ElementsAre(Seen{LAMINA_FINDING_WRITE_AFTER_FREE, 1, 7})) << layers;
