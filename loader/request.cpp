@@ -13,11 +13,15 @@ namespace {
 constexpr uint32_t kMappingModes = LAMINA_USAGE_MAPPING_SCOPED | LAMINA_USAGE_MAPPING_PERSISTENT;
 constexpr uint32_t kUnpooledUsage =
     LAMINA_USAGE_SHARING_EXPORT | LAMINA_USAGE_SHARING_IMMUTABLE | LAMINA_USAGE_SHARING_REPLICATE;
+constexpr uint32_t kUsageBesidesMapping =
+    LAMINA_USAGE_TRANSFER | LAMINA_USAGE_DISPATCH | LAMINA_USAGE_SHARING;
 constexpr uint32_t kLocalToDevice = LAMINA_MEMORY_DEVICE_LOCAL & ~LAMINA_MEMORY_DEVICE_VISIBLE;
 
 bool is_import(const lamina_request_t& request) {
   return (request.flags & LAMINA_REQUEST_IMPORT) != 0;
 }
+
+bool is_slow(const lamina_heap_t& heap) { return (heap.flags & LAMINA_HEAP_SLOW) != 0; }
 
 // The first heap that covers the request. A slow one is taken only if no other does.
 bool choose_heap(std::span<const lamina_heap_t> heaps, lamina_request_t& request) {
@@ -30,7 +34,7 @@ bool choose_heap(std::span<const lamina_heap_t> heaps, lamina_request_t& request
         (is_import(request) && (heap.import_types & request.external->type) == 0)) {
       continue;
     }
-    const bool slow = (heap.flags & LAMINA_HEAP_SLOW) != 0;
+    const bool slow = is_slow(heap);
     if (!found || !slow) request.heap = index;
     if (!slow) return true;
     found = true;
@@ -53,19 +57,24 @@ void apply_defaults(lamina_request_t& request) {
   }
 }
 
-// What a request can do without: optional mapping, and then memory that is both the device's own
-// and open to the host, for which host memory that the device can reach stands in.
+// Optional mapping is dropped where no heap has it, or where it alone would force a slow heap.
+bool choose_best_heap(std::span<const lamina_heap_t> heaps, lamina_request_t& request) {
+  const bool found = choose_heap(heaps, request);
+  if ((request.usage & LAMINA_USAGE_MAPPING_OPTIONAL) == 0) return found;
+  if (found && !is_slow(heaps[request.heap])) return true;
+  lamina_request_t unmapped = request;
+  unmapped.usage &= kUsageBesidesMapping;
+  if (!choose_heap(heaps, unmapped) || (found && is_slow(heaps[unmapped.heap]))) return found;
+  request = unmapped;
+  return true;
+}
+
+// Host memory that the device can reach stands in for the device's own that is open to the host.
 [[gnu::cold]] bool choose_lesser_heap(std::span<const lamina_heap_t> heaps,
                                       lamina_request_t& request) {
-  if ((request.usage & LAMINA_USAGE_MAPPING_OPTIONAL) != 0) {
-    request.usage &= LAMINA_USAGE_TRANSFER | LAMINA_USAGE_DISPATCH | LAMINA_USAGE_SHARING;
-    if (choose_heap(heaps, request)) return true;
-  }
-  if (has_all(request.memory_type, kLocalToDevice | LAMINA_MEMORY_HOST_VISIBLE)) {
-    request.memory_type &= ~kLocalToDevice;
-    if (choose_heap(heaps, request)) return true;
-  }
-  return false;
+  if (!has_all(request.memory_type, kLocalToDevice | LAMINA_MEMORY_HOST_VISIBLE)) return false;
+  request.memory_type &= ~kLocalToDevice;
+  return choose_best_heap(heaps, request);
 }
 
 [[gnu::cold]] lamina_status_t report_no_heap(const lamina_request_t& wanted) {
@@ -113,7 +122,7 @@ bool wants_export(const lamina_request_t& request) {
 // A descriptor comes first, because its importer outlives the exporter.
 [[gnu::cold]] void choose_export_type(std::span<const lamina_heap_t> heaps,
                                       lamina_request_t& request) {
-  for (const auto choose : {&choose_heap, &choose_lesser_heap}) {
+  for (const auto choose : {&choose_best_heap, &choose_lesser_heap}) {
     for (const uint32_t type : {LAMINA_EXTERNAL_FD, LAMINA_EXTERNAL_IPC_HANDLE}) {
       lamina_request_t trial = request;
       trial.export_type = type;
@@ -132,7 +141,7 @@ lamina_status_t resolve_fully(std::span<const lamina_heap_t> heaps, const lamina
   out = asked;
   apply_defaults(out);
   if (wants_export(out) && out.export_type == 0) choose_export_type(heaps, out);
-  if (!choose_heap(heaps, out)) {
+  if (!choose_best_heap(heaps, out)) {
     const lamina_request_t wanted = out;
     if (!choose_lesser_heap(heaps, out)) return report_no_heap(wanted);
   }
@@ -171,7 +180,7 @@ uint32_t chain_query_compatibility(lamina_chain_t* chain, const lamina_request_t
   }
   lamina_request_t wanted = *request;
   apply_defaults(wanted);
-  if ((heap.flags & LAMINA_HEAP_SLOW) != 0 || !has_all(heap.memory_type, wanted.memory_type)) {
+  if (is_slow(heap) || !has_all(heap.memory_type, wanted.memory_type)) {
     compatibility |= LAMINA_COMPATIBILITY_LOW_PERFORMANCE;
   }
   resolved.memory_type = heap.memory_type;

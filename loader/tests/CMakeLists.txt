@@ -11,8 +11,8 @@ foreach(fault no_entry wrong_version refuses)
 endforeach()
 
 lamina_add_test(loader
-  SOURCES buffer_test.cpp pointer_api_test.cpp recovery_test.cpp registry_test.cpp spec_test.cpp
-          stream_test.cpp text_test.cpp
+  SOURCES buffer_test.cpp pointer_api_test.cpp recovery_test.cpp registry_test.cpp request_test.cpp
+          spec_test.cpp stream_test.cpp text_test.cpp
   ENVIRONMENT LAMINA_CHAIN=host+arena)
 target_compile_definitions(loader_test PRIVATE
   ODD_LIBRARIES="${odd_libraries}" TEST_PLUGINS="${LAMINA_TEST_PLUGIN_DIR}")

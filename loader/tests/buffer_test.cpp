@@ -1,6 +1,4 @@
 // What lamina-cts cannot reach through one chain: storage of the host's own, and two drivers.
-#include <unistd.h>
-
 #include <future>
 #include <lamina/plugin.hpp>
 
@@ -102,16 +100,6 @@ TEST(BufferImport, ItsReleaseDoesNotHoldUpACapture) {
     if (postponed) check(api().capture_end(chain));
     EXPECT_TRUE(owner.capture.valid());
   }
-}
-
-TEST(BufferExport, OutranksAnOptionalMapping) {
-  const Buffer buffer = Chain::create("hip").allocate(
-      {.size = kMiB,
-       .usage = LAMINA_USAGE_DEFAULT | LAMINA_USAGE_SHARING_EXPORT | LAMINA_USAGE_MAPPING |
-                LAMINA_USAGE_MAPPING_OPTIONAL});
-  lamina_external_t external{};
-  ASSERT_EQ(outcome(api().buffer_export(buffer.get(), LAMINA_EXTERNAL_FD, &external)), "ok");
-  close(external.fd);
 }
 
 }  // namespace
