@@ -10,7 +10,12 @@ option(LAMINA_COVERAGE "Measure line coverage" OFF)
 include(cmake/Targets.cmake)
 include(cmake/Package.cmake)
 
+# Each folder uses only those before it.
 add_subdirectory(driver_api)
+if(LAMINA_BUILD_TESTS)
+  add_subdirectory(cts/support)
+  add_subdirectory(cts/fakes)
+endif()
 add_subdirectory(loader)
 add_subdirectory(plugins)
 if(PROJECT_IS_TOP_LEVEL OR LAMINA_BUILD_TESTS)

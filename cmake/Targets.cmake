@@ -121,15 +121,6 @@ function(lamina_add_sample name)
   lamina_prepare_host(${name})
 endfunction()
 
-# Adds each folder beneath the current one that has a CMakeLists.txt.
-function(lamina_add_subdirectories)
-  file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
-  foreach(list IN LISTS lists)
-    cmake_path(GET list PARENT_PATH folder)
-    add_subdirectory(${folder})
-  endforeach()
-endfunction()
-
 # Small files that share heavy headers compile several times faster as one unit.
 function(lamina_build_as_one_unit target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,7 +1,13 @@
 add_library(lamina SHARED
-  api.cpp block_storage.cpp blocks.cpp buffer.cpp buffer_access.cpp chain.cpp chain_builder.cpp
-  delayed_frees.cpp device.cpp errors.cpp flags.cpp library.cpp pointer_api.cpp registry.cpp
-  reports.cpp request.cpp sharing.cpp sizes.cpp spec.cpp stream.cpp stream_set.cpp text.cpp)
+  api.cpp
+  base/errors.cpp base/flags.cpp base/sizes.cpp base/text.cpp
+  buffer/block_storage.cpp buffer/buffer.cpp buffer/buffer_access.cpp
+  chain/blocks.cpp chain/chain.cpp chain/chain_builder.cpp chain/pointer_api.cpp chain/reports.cpp
+  chain/request.cpp chain/sharing.cpp chain/spec.cpp
+  device/delayed_frees.cpp device/device.cpp
+  registry/library.cpp registry/registry.cpp
+  stream/stream.cpp stream/stream_set.cpp)
+target_include_directories(lamina PRIVATE .)
 add_library(lamina::lamina ALIAS lamina)
 target_link_libraries(lamina PUBLIC lamina::driver_api PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(api.cpp PROPERTIES
@@ -19,5 +25,5 @@ endif()
 install(TARGETS lamina EXPORT lamina)
 
 if(LAMINA_BUILD_TESTS)
-  add_subdirectory(tests)
+  include(Tests.cmake)
 endif()

@@ -1,18 +1,18 @@
 // The loader's table.
 #include <lamina/lamina.h>
 
-#include "blocks.hpp"
-#include "buffer.hpp"
-#include "buffer_access.hpp"
-#include "chain_builder.hpp"
-#include "errors.hpp"
-#include "library.hpp"
-#include "pointer_api.hpp"
-#include "registry.hpp"
-#include "reports.hpp"
-#include "request.hpp"
-#include "sharing.hpp"
-#include "text.hpp"
+#include "base/errors.hpp"
+#include "base/text.hpp"
+#include "buffer/buffer.hpp"
+#include "buffer/buffer_access.hpp"
+#include "chain/blocks.hpp"
+#include "chain/chain_builder.hpp"
+#include "chain/pointer_api.hpp"
+#include "chain/reports.hpp"
+#include "chain/request.hpp"
+#include "chain/sharing.hpp"
+#include "registry/library.hpp"
+#include "registry/registry.hpp"
 
 namespace lamina::loader {
 namespace {

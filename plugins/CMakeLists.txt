@@ -1,1 +1,2 @@
-lamina_add_subdirectories()
+add_subdirectory(drivers)
+add_subdirectory(layers)

@@ -19,6 +19,9 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LI
                                        UNITY_BUILD ON)
 add_dependencies(_core lamina_plugins)
 install(TARGETS _core LIBRARY DESTINATION .)
+# As source, since it is compiled against the user's own PyTorch.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/hosts/pytorch/ DESTINATION torch/native
+        FILES_MATCHING PATTERN *.cpp PATTERN *.hpp PATTERN tests EXCLUDE)
 
 # The command carries its libraries, so that the wheel needs only libc and the C++ runtime.
 set(ZLIB_USE_STATIC_LIBS ON)

@@ -1,1 +1,3 @@
-lamina_add_subdirectories()
+add_subdirectory(trace)
+add_subdirectory(lamina)
+add_subdirectory(bench)

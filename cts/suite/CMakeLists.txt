@@ -7,6 +7,8 @@ target_compile_options(lamina-cts PRIVATE -O0)
 add_dependencies(lamina-cts lamina_plugins)
 install(TARGETS lamina-cts)
 
+add_subdirectory(addressless)
+add_subdirectory(misbehaving)
 include(Matrix.cmake)
 
 lamina_add_check(cts.command_line COMMAND ${CMAKE_COMMAND} -DCTS=$<TARGET_FILE:lamina-cts>

@@ -85,7 +85,7 @@ def test_it_compiles_and_links(target):
 
 @pytest.fixture(scope="session")
 def amd_headers():
-    found = runpy.run_path(TESTS.parents[1] / "cts/hip_headers/check.py")["fetch_headers"]()
+    found = runpy.run_path(TESTS.parents[1] / "cts/abi/vendor_headers/check.py")["fetch_headers"]()
     return found or pytest.skip("AMD's headers cannot be downloaded")
 
 
@@ -120,8 +120,8 @@ def test_the_books_on_the_simulator(simulator, tmp_path):
     (tmp_path / "registry.cpp").write_text(
         "namespace c10 { C10_DEFINE_REGISTRY(FreeCudaMemoryCallbacksRegistry, FreeMemoryCallback) }"
     )
-    sources += [TESTS / "torch_books_test.cpp", tmp_path / "registry.cpp"]
-    arguments = [f"-I{TESTS.parents[1]}/cts/simulator/include", "-o", str(tmp_path / "books")]
+    sources += [TESTS.parents[1] / "hosts/pytorch/tests/device_test.cpp", tmp_path / "registry.cpp"]
+    arguments = [f"-I{TESTS.parents[1]}/cts/fakes/hip/include", "-o", str(tmp_path / "books")]
     for folder in (target.folder / "lib", lamina.LIBRARY.parent):
         arguments += [f"-L{folder}", f"-Wl,-rpath,{folder}"]
     arguments += ["-lc10", "-llamina", "-lgmock_main", "-lgmock", "-lgtest"]
@@ -137,7 +137,7 @@ def test_clang_tidy_finds_nothing(tmp_path):
     package = TESTS.parent
     bindings = ["-isystem", os.environ["LAMINA_TEST_NANOBIND"]]
     bindings += ["-isystem", sysconfig.get_path("include")]
-    for folder, flags in (("lamina/torch/native", []), ("native", bindings)):
+    for folder, flags in (("../hosts/pytorch", []), ("native", bindings)):
         unit = tmp_path / "unit.cpp"
         sources = sorted((package / folder).glob("*.cpp"))
         unit.write_text("".join(f'#include "{source}"\n' for source in sources))

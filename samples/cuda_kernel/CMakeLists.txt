@@ -1,4 +1,4 @@
-# cts/gpu registers the test, which needs a card.
+# cts/system/gpu registers the test, which needs a card.
 find_package(CUDAToolkit 12.2 QUIET)
 # nvcc would not instrument it.
 if(LAMINA_SANITIZE OR LAMINA_COVERAGE)

@@ -38,11 +38,13 @@ if(LAMINA_BUILD_TESTS)
                    LABELS extended)
   lamina_add_check(bench.report LABELS extended
     COMMAND ${PROJECT_SOURCE_DIR}/scripts/report.sh $<TARGET_FILE_DIR:lamina-bench>
-            ${PROJECT_SOURCE_DIR}/cts/frozen/trace.csv report.txt)
+            ${PROJECT_SOURCE_DIR}/cts/abi/frozen/trace.csv report.txt)
   lamina_add_check(bench.named_peer_is_missing
-    COMMAND lamina-bench peers ${PROJECT_SOURCE_DIR}/cts/frozen/trace.csv --only arena nosuch)
+    COMMAND lamina-bench peers ${PROJECT_SOURCE_DIR}/cts/abi/frozen/trace.csv --only arena nosuch)
   set_tests_properties(bench.named_peer_is_missing PROPERTIES
     PASS_REGULAR_EXPRESSION "lamina-bench: an allocator that --only names could not run")
   lamina_add_check(bench.threads COMMAND lamina-bench threads --only arena LABELS extended)
   lamina_add_check(bench.patterns COMMAND lamina-bench patterns --chain host+arena LABELS extended)
 endif()
+
+add_subdirectory(vulkan)

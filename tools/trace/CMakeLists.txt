@@ -23,7 +23,7 @@ else()
   target_sources(lamina_traces PRIVATE splitter_plain.cpp)
 endif()
 
-if(COMMAND lamina_add_fuzzer)
+if(LAMINA_BUILD_TESTS)
   foreach(kind tables snapshots)
     lamina_add_fuzzer(trace_${kind} SOURCES read_fuzz.cpp CORPUS corpus/${kind}
                       LIBRARIES lamina_traces GUIDED_BY lamina_traces)

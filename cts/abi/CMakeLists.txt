@@ -1,0 +1,3 @@
+add_subdirectory(frozen)
+add_subdirectory(cross_library)
+add_subdirectory(vendor_headers)

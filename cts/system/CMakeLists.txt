@@ -1,0 +1,8 @@
+add_subdirectory(adapters)
+add_subdirectory(docs)
+add_subdirectory(field_reports)
+add_subdirectory(gpu)
+add_subdirectory(install)
+add_subdirectory(real_runtimes)
+add_subdirectory(sharing)
+add_subdirectory(vulkan)

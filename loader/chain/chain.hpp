@@ -1,0 +1,99 @@
+// A chain is its outermost link, which counts a reference to the chain beneath it.
+#pragma once
+
+#include <lamina/lamina.h>
+
+#include <atomic>
+#include <lamina/host_memory.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "device/delayed_frees.hpp"
+#include "device/device.hpp"
+
+namespace lamina::loader {
+
+void chain_retain(lamina_chain_t* chain);
+void chain_release(lamina_chain_t* chain);
+
+struct ChainReleaser {
+  void operator()(lamina_chain_t* chain) const { chain_release(chain); }
+};
+using ChainReference = std::unique_ptr<lamina_chain_t, ChainReleaser>;
+
+inline ChainReference share(lamina_chain_t* chain) {
+  if (chain != nullptr) chain_retain(chain);
+  return ChainReference(chain);
+}
+
+using String = std::basic_string<char, std::char_traits<char>, StlAllocator<char>>;
+
+struct LinkPlan {
+  const lamina_plugin_t* plugin;
+  std::span<const lamina_option_t> options;
+  std::string spec;  // of this link alone
+  uint32_t device;
+};
+
+const lamina_host_allocator_t& default_host_allocator();
+
+}  // namespace lamina::loader
+
+struct lamina_chain_t : lamina_allocator_t {
+ public:
+  // Throws if the plugin fails. `beneath` is NULL for a driver.
+  static lamina::loader::ChainReference create(lamina_chain_t* beneath,
+                                               const lamina::loader::LinkPlan& plan,
+                                               const lamina_host_allocator_t& memory);
+  lamina_chain_t(lamina_chain_t* beneath, const lamina::loader::LinkPlan& plan,
+                 const lamina_host_allocator_t& memory);
+  ~lamina_chain_t();
+
+  static lamina_chain_t& of(const lamina_allocator_t* link) {
+    return static_cast<lamina_chain_t&>(const_cast<lamina_allocator_t&>(*link));
+  }
+
+  void retain() { references_.fetch_add(1, std::memory_order_relaxed); }
+  void release();
+
+  lamina_chain_t* beneath() const { return beneath_.get(); }
+  lamina::loader::Device& device() const { return *device_; }
+  lamina::loader::StreamSet& streams() const { return device_->streams; }
+  bool inherited() const { return birth_.inherited(); }
+  lamina::HostMemory memory() const { return &memory_; }
+  std::span<const lamina_heap_t> heaps() const { return heaps_; }
+  // What a zeroed request resolves to, if any heap serves it.
+  const std::optional<lamina_request_t>& plain_request() const { return plain_request_; }
+  lamina::loader::DelayedFrees& delayed_frees() { return delayed_frees_; }
+
+  template <class Table>
+  lamina::Capability<Table> capability() const {
+    return lamina::Upstream(this).capability<Table>();
+  }
+
+  const char* name() const { return name_; }
+  const char* spec() const { return spec_.c_str(); }
+  const char* fallbacks() const { return fallbacks_.c_str(); }
+  void note_fallback(const char* text);
+
+ private:
+  void start(const lamina::loader::LinkPlan& plan);
+
+  lamina_host_allocator_t memory_;
+  lamina::loader::Birth birth_;
+  lamina::loader::ChainReference beneath_;
+  lamina::Owned<lamina::loader::Device> own_device_;  // only the driver's link has one
+  lamina::loader::Device* device_;
+  lamina_allocator_vtable_t vtable_{};
+  lamina::Vector<lamina_heap_t> heaps_;
+  std::optional<lamina_request_t> plain_request_;
+  lamina::loader::DelayedFrees delayed_frees_;
+  std::atomic<uint32_t> references_{1};
+  lamina::loader::Postponed destruction_;
+  const char* name_;
+  lamina::loader::String spec_;
+  lamina::loader::String fallbacks_;
+  bool fallback_lost_ = false;
+};

@@ -1,0 +1,38 @@
+// From what a host asks for to what an allocator is given: defaults, checks and the heap.
+#pragma once
+
+#include <lamina/lamina.h>
+
+#include "chain/chain.hpp"
+
+namespace lamina::loader {
+
+lamina_status_t resolve_fully(std::span<const lamina_heap_t> heaps, const lamina_request_t& asked,
+                              lamina_request_t& out);
+
+inline bool has_reserved_bits(const lamina_request_t& request) {
+  return (request.reserved0 | request.reserved[0] | request.reserved[1] | request.reserved[2]) != 0;
+}
+
+inline bool sets_only_size(const lamina_request_t& request) {
+  return (request.alignment | request.memory_type | request.usage | request.access | request.flags |
+          request.export_type) == 0 &&
+         request.source == nullptr && !has_reserved_bits(request);
+}
+
+// Most requests set only their size, and the chain has resolved the rest of those once.
+inline lamina_status_t resolve(const lamina_chain_t& chain, const lamina_request_t& asked,
+                               lamina_request_t& out) {
+  const std::optional<lamina_request_t>& plain = chain.plain_request();
+  if (!plain || !sets_only_size(asked) || asked.size > LAMINA_MAX_SIZE) {
+    return resolve_fully(chain.heaps(), asked, out);
+  }
+  out = *plain;
+  out.size = asked.size;
+  return LAMINA_OK;
+}
+
+uint32_t chain_query_compatibility(lamina_chain_t* chain, const lamina_request_t* request,
+                                   lamina_request_t* out_resolved);
+
+}  // namespace lamina::loader

@@ -1,4 +1,0 @@
-lamina_add_plugin(caching SOURCES caching.cpp pool_spec.cpp LIBRARIES lamina_layer_kit)
-
-include(../layer_kit/LayerTest.cmake)
-lamina_add_layer_test(caching SOURCES caching_test.cpp)

@@ -1,0 +1,5 @@
+add_subdirectory(common)
+add_subdirectory(host)
+add_subdirectory(hip)
+add_subdirectory(cuda)
+add_subdirectory(vulkan)

@@ -1,0 +1,2 @@
+add_subdirectory(gpu)
+add_subdirectory(host_streams)

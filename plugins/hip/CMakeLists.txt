@@ -1,1 +1,0 @@
-lamina_add_plugin(hip SOURCES hip.cpp LIBRARIES lamina_gpu)

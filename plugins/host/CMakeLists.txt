@@ -1,2 +1,0 @@
-lamina_add_plugin(host SOURCES host.cpp host_pages.cpp shared_files.cpp
-  LIBRARIES lamina_host_streams lamina_layer_kit)

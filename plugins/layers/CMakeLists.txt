@@ -1,0 +1,7 @@
+add_subdirectory(common)
+add_subdirectory(arena)
+add_subdirectory(caching)
+add_subdirectory(debug)
+add_subdirectory(limit)
+add_subdirectory(mempool)
+add_subdirectory(trace)
