@@ -9,6 +9,7 @@ option(LAMINA_COVERAGE "Measure line coverage" OFF)
 
 include(cmake/Targets.cmake)
 include(cmake/Package.cmake)
+include(cmake/Torch.cmake)
 
 # Each folder uses only those before it.
 add_subdirectory(driver_api)
@@ -23,6 +24,9 @@ if(PROJECT_IS_TOP_LEVEL OR LAMINA_BUILD_TESTS)
 endif()
 if(LAMINA_BUILD_TESTS)
   add_subdirectory(cts)
+endif()
+if(EXISTS ${PROJECT_SOURCE_DIR}/hosts)
+  add_subdirectory(hosts)
 endif()
 if(LAMINA_BUILD_TOOLS)
   add_subdirectory(tools)

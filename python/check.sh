@@ -49,15 +49,9 @@ case ${1:-} in
   torch)
     prepare_tools
     for version in ${LAMINA_TORCH_VERSIONS:-2.11.0 2.16.0}; do
-      folder=$cache/torch-$version
-      if [ ! -d "$folder" ]; then
-        "$tools/pip" download --no-deps --no-cache-dir "torch==$version"
-        unzip -q torch-"$version"*.whl -d part 'torch/include/c10/*' 'torch/lib/libc10*' \
-          'torch/include/torch/headeronly/*' 'torch/utils/hipify/*'
-        mv part "$folder"
-      fi
-      export LAMINA_TEST_TORCHES+="$folder "
+      LAMINA_TEST_TORCHES+="$("$root/scripts/fetch_torch.sh" "$version") "
     done
+    export LAMINA_TEST_TORCHES
     install_wheel
     LAMINA_TEST_NANOBIND=$("$tools/python" -m nanobind --include_dir) \
       from-wheel/bin/python -m pytest -q -m headers "$root/python/tests"

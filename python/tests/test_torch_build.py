@@ -1,4 +1,4 @@
-"""Compiling the allocator for PyTorch, and as much of it as runs without a card.
+"""Compiling the allocator for PyTorch, as the package does at first use.
 
 LAMINA_TEST_TORCHES lists folders named torch-VERSION, each with a wheel's `torch` folder in it.
 """
@@ -113,33 +113,14 @@ def test_it_compiles_for_rocm(amd_headers, tmp_path, monkeypatch):
 
 
 @pytest.mark.headers
-@needs_headers
-def test_the_books_on_the_simulator(simulator, tmp_path):
-    target = TARGETS[0]
-    sources = [file for file in _build.SOURCES.glob("*.cpp") if file.name != "allocator.cpp"]
-    (tmp_path / "registry.cpp").write_text(
-        "namespace c10 { C10_DEFINE_REGISTRY(FreeCudaMemoryCallbacksRegistry, FreeMemoryCallback) }"
-    )
-    sources += [TESTS.parents[1] / "hosts/pytorch/tests/device_test.cpp", tmp_path / "registry.cpp"]
-    arguments = [f"-I{TESTS.parents[1]}/cts/fakes/hip/include", "-o", str(tmp_path / "books")]
-    for folder in (target.folder / "lib", lamina.LIBRARY.parent):
-        arguments += [f"-L{folder}", f"-Wl,-rpath,{folder}"]
-    arguments += ["-lc10", "-llamina", "-lgmock_main", "-lgmock", "-lgtest"]
-    _build.compile_together(target, sources, arguments)
-    subprocess.run(["./books", "--gtest_brief=1"], cwd=tmp_path, check=True)
-
-
-@needs_headers
-@pytest.mark.headers
 @pytest.mark.skipif(not shutil.which("clang-tidy-22"), reason="clang-tidy-22 is not installed")
-def test_clang_tidy_finds_nothing(tmp_path):
-    """The main build has neither PyTorch's headers nor nanobind's, so it cannot lint these."""
+def test_clang_tidy_finds_nothing_in_the_bindings(tmp_path):
+    """The main build lacks nanobind's headers, so it cannot lint these."""
     package = TESTS.parent
-    bindings = ["-isystem", os.environ["LAMINA_TEST_NANOBIND"]]
-    bindings += ["-isystem", sysconfig.get_path("include")]
-    for folder, flags in (("../hosts/pytorch", []), ("native", bindings)):
-        unit = tmp_path / "unit.cpp"
-        sources = sorted((package / folder).glob("*.cpp"))
-        unit.write_text("".join(f'#include "{source}"\n' for source in sources))
-        command = ["clang-tidy-22", "--quiet", f"--config-file={package.parent}/.clang-tidy", unit]
-        subprocess.run([*command, "--", *_build.compiler_flags(TARGETS[0]), *flags], check=True)
+    unit = tmp_path / "unit.cpp"
+    sources = sorted((package / "native").glob("*.cpp"))
+    unit.write_text("".join(f'#include "{source}"\n' for source in sources))
+    flags = ["-std=c++20", f"-I{lamina.INCLUDE}", "-isystem", os.environ["LAMINA_TEST_NANOBIND"]]
+    flags += ["-isystem", sysconfig.get_path("include")]
+    command = ["clang-tidy-22", "--quiet", f"--config-file={package.parent}/.clang-tidy", unit]
+    subprocess.run([*command, "--", *flags], check=True)

@@ -14,15 +14,9 @@ add_dependencies(lamina-bench lamina_plugins)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is slow to optimise
 
 # PyTorch is a peer only where Python has a CUDA build of it and the toolkit's headers are present.
-find_package(Python3 QUIET COMPONENTS Interpreter)
+lamina_find_installed_torch(torch)
 find_package(CUDAToolkit QUIET)
-if(Python3_FOUND AND CUDAToolkit_FOUND AND NOT LAMINA_SANITIZE)
-  execute_process(
-    COMMAND ${Python3_EXECUTABLE} -c
-            "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-    OUTPUT_VARIABLE torch OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-endif()
-if(torch AND EXISTS ${torch}/lib/libc10_cuda.so)
+if(torch AND EXISTS ${torch}/lib/libc10_cuda.so AND CUDAToolkit_FOUND AND NOT LAMINA_SANITIZE)
   add_library(lamina-torch-peer MODULE torch_peer.cpp)
   target_include_directories(lamina-torch-peer SYSTEM PRIVATE
     ${torch}/include ${CUDAToolkit_INCLUDE_DIRS})

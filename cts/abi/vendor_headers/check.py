@@ -83,7 +83,11 @@ def simulator_program() -> str:
 def holds(compiler: str, headers: Path, source: Path, scratch: Path) -> bool:
     program = scratch / source.stem
     command = [compiler, "-std=c++20", "-isystem", str(headers)]
-    command += [f"-I{HERE}", f"-I{ROOT / 'plugins/drivers'}", f"-I{ROOT / 'plugins/drivers/common'}"]
+    command += [
+        f"-I{HERE}",
+        f"-I{ROOT / 'plugins/drivers'}",
+        f"-I{ROOT / 'plugins/drivers/common'}",
+    ]
     same = (
         subprocess.run([*command, source, "-o", program], check=False).returncode == 0
         and subprocess.run([program], check=False).returncode == 0
