@@ -85,8 +85,8 @@ def test_it_compiles_and_links(target):
 
 @pytest.fixture(scope="session")
 def amd_headers():
-    found = runpy.run_path(TESTS.parents[1] / "cts/abi/vendor_headers/check.py")["fetch_headers"]()
-    return found or pytest.skip("AMD's headers cannot be downloaded")
+    script = runpy.run_path(TESTS.parents[1] / "cts/support/fetch_amd_headers.py")
+    return script["fetch_headers"]("7.1") or pytest.skip("AMD's headers cannot be downloaded")
 
 
 @pytest.mark.headers

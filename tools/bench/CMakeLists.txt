@@ -32,9 +32,9 @@ if(LAMINA_BUILD_TESTS)
                    LABELS extended)
   lamina_add_check(bench.report LABELS extended
     COMMAND ${PROJECT_SOURCE_DIR}/scripts/report.sh $<TARGET_FILE_DIR:lamina-bench>
-            ${PROJECT_SOURCE_DIR}/cts/abi/frozen/trace.csv report.txt)
+            ${LAMINA_FROZEN_TRACE} report.txt)
   lamina_add_check(bench.named_peer_is_missing
-    COMMAND lamina-bench peers ${PROJECT_SOURCE_DIR}/cts/abi/frozen/trace.csv --only arena nosuch)
+    COMMAND lamina-bench peers ${LAMINA_FROZEN_TRACE} --only arena nosuch)
   set_tests_properties(bench.named_peer_is_missing PROPERTIES
     PASS_REGULAR_EXPRESSION "lamina-bench: an allocator that --only names could not run")
   lamina_add_check(bench.threads COMMAND lamina-bench threads --only arena LABELS extended)

@@ -47,9 +47,3 @@ foreach(release IN LISTS releases)
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/planted_changes.sh ${Python3_EXECUTABLE} ${release})
   endif()
 endforeach()
-
-# The first release's trace layer wrote this log of old_host.c.
-if(LAMINA_BUILD_TOOLS)
-  lamina_add_check(frozen.trace COMMAND ${CMAKE_COMMAND} -DLAMINA=$<TARGET_FILE:lamina_cli>
-    -DTRACE=${CMAKE_CURRENT_SOURCE_DIR}/trace.csv -P ${CMAKE_CURRENT_SOURCE_DIR}/replay.cmake)
-endif()

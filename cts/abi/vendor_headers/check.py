@@ -1,45 +1,17 @@
-"""Compares the HIP declarations of the driver and of the simulator with AMD's own headers.
-
-The headers come from a triton wheel, which is downloaded once into the user's cache folder.
-"""
+"""Compares the HIP declarations of the driver and of the simulator with AMD's own headers."""
 
 import argparse
-import os
 import re
 import subprocess
 import sys
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 SIMULATOR_HEADER = ROOT / "cts/fakes/hip/include/lamina_sim/hip.hpp"
-TRITON_BY_HIP = {"6.1": "3.0.0", "7.1": "3.6.0"}
-HEADERS_IN_WHEEL = "triton/backends/amd/include"
-SKIP = 77
-
-
-def fetch_headers(hip: str = "7.1") -> Path | None:
-    triton = TRITON_BY_HIP[hip]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lamina"
-    headers = cache / f"hip-headers-triton-{triton}"
-    if headers.is_dir():
-        return headers
-    cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
-        command += ["--only-binary=:all:", "--python-version=3.11"]
-        command += ["--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
-        command += ["--dest", scratch]
-        if subprocess.run([*command, f"triton=={triton}"], check=False).returncode != 0:
-            return None
-        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            prefix = f"{HEADERS_IN_WHEEL}/hip/"
-            wheel.extractall(scratch, [n for n in wheel.namelist() if n.startswith(prefix)])
-        (Path(scratch) / HEADERS_IN_WHEEL).rename(headers)
-    return headers
+FETCH = ROOT / "cts/support/fetch_amd_headers.py"
 
 
 def comparisons(header: str) -> Iterator[str]:
@@ -98,14 +70,17 @@ def holds(compiler: str, headers: Path, source: Path, scratch: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("hip", choices=TRITON_BY_HIP, help="the version to compare with")
+    parser.add_argument("hip", help="the version to compare with")
     parser.add_argument("--compiler", default="c++")
     parser.add_argument("--headers", type=Path, help="another folder, such as /opt/rocm/include")
     arguments = parser.parse_args()
-    headers = arguments.headers or fetch_headers(arguments.hip)
+    headers = arguments.headers
     if headers is None:
-        print("skipped: pip could not download the triton wheel, which has AMD's headers")
-        return SKIP
+        command = [sys.executable, str(FETCH), arguments.hip]
+        fetched = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        if fetched.returncode != 0:
+            return fetched.returncode
+        headers = Path(fetched.stdout.strip())
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         sources = [HERE / "hip_driver.cpp"]

@@ -1,6 +1,4 @@
 add_library(lamina_simulated_cuda SHARED simulated_cuda.cpp)
-target_include_directories(lamina_simulated_cuda PRIVATE
-  ${PROJECT_SOURCE_DIR}/plugins/drivers ${PROJECT_SOURCE_DIR}/plugins/drivers/common)
 target_compile_definitions(lamina_simulated_cuda PRIVATE LAMINA_SIMULATOR="${LAMINA_SIMULATOR}")
 target_link_libraries(lamina_simulated_cuda PRIVATE lamina_sim_control)
 set_target_properties(lamina_simulated_cuda PROPERTIES

@@ -7,13 +7,14 @@
 #include <atomic>
 #include <lamina_sim/hip.hpp>
 
-#include "cuda/symbols.hpp"
+#include "declarations.hpp"
 
 namespace {
 
-using Word = uint64_t;
+namespace sim = lamina::sim;
+namespace cuda = sim::cuda;
 
-constexpr int kErrorInvalidContext = 201;
+using Word = uint64_t;
 
 // A context is its device's number plus one.
 thread_local std::array<Word, 16> contexts{};
@@ -21,15 +22,20 @@ thread_local size_t depth = 0;
 
 std::atomic<int> pages_without_rdma = 0;
 
+// The simulator declares its functions with HIP's types, which match these in layout only.
 template <class Result = int, class... Arguments>
-Result hip(const char* name, Arguments... arguments) {
+#if defined(__clang__)
+__attribute__((no_sanitize("function")))
+#endif
+Result
+hip(const char* name, Arguments... arguments) {
   static void* const simulator = dlopen(LAMINA_SIMULATOR, RTLD_NOW);
-  return lamina::gpu::Symbol<Result, Arguments...>{dlsym(simulator, name)}(arguments...);
+  return reinterpret_cast<Result (*)(Arguments...)>(dlsym(simulator, name))(arguments...);
 }
 
 template <class... Arguments>
 int in_context(const char* name, Arguments... arguments) {
-  if (depth == 0) return kErrorInvalidContext;
+  if (depth == 0) return cuda::kErrorInvalidContext;
   const int code = hip("hipSetDevice", static_cast<int>(contexts.at(depth - 1) - 1));
   return code != 0 ? code : hip(name, arguments...);
 }
@@ -112,16 +118,16 @@ int cuDeviceGetName(char* name, int size, int device) {
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   const auto get = [&](int twin) { return hip("hipDeviceGetAttribute", value, twin, device); };
   switch (attribute) {
-    case lamina::cuda::kAttributeConcurrentManagedAccess:
-      return get(lamina::sim::hipDeviceAttributeConcurrentManagedAccess);
-    case lamina::cuda::kAttributeMemoryPools:
-      return get(lamina::sim::hipDeviceAttributeMemoryPoolsSupported);
-    case lamina::cuda::kAttributeVirtualMemory:
-    case lamina::cuda::kAttributePageDescriptors:
-    case lamina::cuda::kAttributePageRdma:
-      return get(lamina::sim::hipDeviceAttributeVirtualMemoryManagementSupported);
+    case cuda::kAttributeConcurrentManagedAccess:
+      return get(sim::hipDeviceAttributeConcurrentManagedAccess);
+    case cuda::kAttributeMemoryPools:
+      return get(sim::hipDeviceAttributeMemoryPoolsSupported);
+    case cuda::kAttributeVirtualMemory:
+    case cuda::kAttributePageDescriptors:
+    case cuda::kAttributePageRdma:
+      return get(sim::hipDeviceAttributeVirtualMemoryManagementSupported);
     default:
-      return lamina::gpu::kErrorInvalidValue;
+      return sim::hipErrorInvalidValue;
   }
 }
 
@@ -138,7 +144,7 @@ int cuCtxPushCurrent_v2(Word context) {
   return 0;
 }
 int cuCtxPopCurrent_v2(Word* context) {
-  if (depth == 0) return kErrorInvalidContext;
+  if (depth == 0) return cuda::kErrorInvalidContext;
   *context = contexts.at(--depth);
   return 0;
 }
@@ -150,24 +156,24 @@ int cuCtxSetCurrent(Word context) {
 int cuStreamGetId(void* stream, Word* id) {
   int capturing = 0;
   const int code = in_context("hipStreamIsCapturing", stream, &capturing);
-  if (capturing != 0) return lamina::gpu::kErrorCaptureUnsupported;
+  if (capturing != 0) return sim::hipErrorStreamCaptureUnsupported;
   return code != 0 ? code : in_context("hipStreamGetId", stream, id);
 }
 int cuMemcpyAsync(void* target, const void* source, size_t size, void* stream) {
-  return in_context("hipMemcpyAsync", target, source, size, lamina::sim::hipMemcpyDefault, stream);
+  return in_context("hipMemcpyAsync", target, source, size, sim::hipMemcpyDefault, stream);
 }
-int cuMemPrefetchAsync_v2(void* pointer, size_t size, lamina::gpu::Location location,
+int cuMemPrefetchAsync_v2(void* pointer, size_t size, sim::hipMemLocation location,
                           unsigned /*flags*/, void* stream) {
   return in_context("hipMemPrefetchAsync", pointer, size, location.id, stream);
 }
 int cuPointerGetAttributes(unsigned count, const int* wanted, int** values, void* pointer) {
-  lamina::sim::hipPointerAttribute_t found{};
+  sim::hipPointerAttribute_t found{};
   const int code = in_context("hipPointerGetAttributes", &found, pointer);
-  const int type = found.isManaged != 0 ? lamina::cuda::kMemoryDevice : int{found.type};
+  const int type = found.isManaged != 0 ? cuda::kMemoryDevice : int{found.type};
   for (unsigned i = 0; i < count; ++i) {
-    if (wanted[i] == lamina::cuda::kPointerMemoryType) *values[i] = type;
-    if (wanted[i] == lamina::cuda::kPointerIsManaged) *values[i] = found.isManaged;
-    if (wanted[i] == lamina::cuda::kPointerDeviceOrdinal) *values[i] = found.device;
+    if (wanted[i] == cuda::kPointerMemoryType) *values[i] = type;
+    if (wanted[i] == cuda::kPointerIsManaged) *values[i] = found.isManaged;
+    if (wanted[i] == cuda::kPointerDeviceOrdinal) *values[i] = found.device;
   }
   return code;
 }
@@ -178,32 +184,31 @@ int cuMemPoolCreate(void** pool, const void* properties) {
   const int code = in_context("hipMemPoolCreate", pool, properties);
   return code != 0 ? code
                    : hip("hipMemPoolSetAttribute", *pool,
-                         lamina::sim::hipMemPoolReuseFollowEventDependencies, &follows);
+                         sim::hipMemPoolReuseFollowEventDependencies, &follows);
 }
-int cuMemCreate(void** page, size_t size, const lamina::gpu::PageProperties* properties,
-                Word flags) {
+int cuMemCreate(void** page, size_t size, const cuda::PageProperties* properties, Word flags) {
   const int code = in_context("hipMemCreate", page, size, properties, flags);
-  if (code == 0 && !properties->rdma_capable) ++pages_without_rdma;
+  if (code == 0 && properties->rdma_capable == 0) ++pages_without_rdma;
   return code;
 }
 int simulated_pages_without_rdma() { return pages_without_rdma; }
 // Unlike HIP, CUDA says so if mapping fails.
 int cuMemMap(void* pointer, size_t size, size_t offset, void* page, Word flags) {
-  lamina::sim::hipPointerAttribute_t found{};
+  sim::hipPointerAttribute_t found{};
   int code = in_context("hipMemMap", pointer, size, offset, page, flags);
   if (code == 0) code = hip("hipPointerGetAttributes", &found, pointer);
-  const bool mapped = found.type == lamina::sim::hipMemoryTypeDevice;
-  return code != 0 || mapped ? code : lamina::sim::hipErrorUnknown;
+  const bool mapped = found.type == sim::hipMemoryTypeDevice;
+  return code != 0 || mapped ? code : sim::hipErrorUnknown;
 }
 
 int cuDeviceGetUuid_v2(void* uuid, int device) { return hip("hipDeviceGetUuid", uuid, device); }
-int cuIpcOpenMemHandle_v2(void** pointer, lamina::gpu::IpcHandle handle, unsigned flags) {
+int cuIpcOpenMemHandle_v2(void** pointer, sim::hipIpcMemHandle_t handle, unsigned flags) {
   return in_context("hipIpcOpenMemHandle", pointer, handle, flags);
 }
 // Unlike HIP, CUDA takes the descriptor over.
-int cuImportExternalMemory(void** memory, const lamina::gpu::ExternalMemory* description) {
+int cuImportExternalMemory(void** memory, const sim::hipExternalMemoryHandleDesc* description) {
   const int code = in_context("hipImportExternalMemory", memory, description);
-  if (code == 0) close(description->fd);
+  if (code == 0) close(description->handle[0]);
   return code;
 }
 int cuDeviceCanAccessPeer(int* possible, int device, int peer) {

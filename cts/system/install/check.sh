@@ -43,7 +43,7 @@ expect_moved_library() {
 replay() {
   ((WITH_TOOLS)) || return 0
   expect_moved_library "$1"
-  cp "$SOURCE/cts/abi/frozen/trace.csv" .
+  cp "$SOURCE/cts/support/traces/release-0.1.0.csv" trace.csv
   "$CMAKE" -DLAMINA="$1" -DTRACE=trace.csv -P "$SOURCE/cts/abi/frozen/replay.cmake"
 }
 
@@ -128,7 +128,7 @@ core_alone() {
     -DCMAKE_SUPPRESS_REGENERATION=ON
   ninja -C out -n >steps
   grep -q bin/lamina-cts steps
-  if grep -E 'core/(tools|python|docs)/' out/build.ninja; then fail "the core uses these"; fi
+  if grep -E 'core/(hosts|tools|python|docs)/' out/build.ninja; then fail "the core uses these"; fi
 }
 
 "$1"

@@ -18,3 +18,6 @@ if(LAMINA_DYGRAPHS_DIR)
   add_command_test(page extended)
 endif()
 add_command_test(gpu gpu)
+
+lamina_add_check(frozen.trace COMMAND ${CMAKE_COMMAND} -DLAMINA=$<TARGET_FILE:lamina_cli>
+  -DTRACE=${LAMINA_FROZEN_TRACE} -P ${CMAKE_CURRENT_SOURCE_DIR}/frozen_trace.cmake)
