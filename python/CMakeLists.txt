@@ -25,7 +25,6 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/hosts/pytorch/ DESTINATION torch/native
 
 # The command carries its libraries, so that the wheel needs only libc and the C++ runtime.
 set(ZLIB_USE_STATIC_LIBS ON)
-find_library(LAMINA_CSV_LIBRARY NAMES libcsv.a csv)
 set(missing "")
 foreach(library CLI11 fmt nlohmann_json ZLIB)
   find_package(${library} QUIET)

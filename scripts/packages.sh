@@ -37,7 +37,7 @@ install_build_packages() {
   ensure required 'libgtest-dev=<gtest/gtest.h>' 'libgmock-dev=<gmock/gmock.h>' \
     'libbenchmark-dev=<benchmark/benchmark.h>' 'libcli11-dev=<CLI/CLI.hpp>' \
     'libfmt-dev=<fmt/format.h>' 'nlohmann-json3-dev=<nlohmann/json.hpp>' 'zlib1g-dev=<zlib.h>'
-  ensure optional 'libcsv-dev=<csv.h>' 'libjs-dygraphs=/usr/share/javascript/dygraphs' \
+  ensure optional 'libjs-dygraphs=/usr/share/javascript/dygraphs' \
     'libvulkan-dev=<vulkan/vulkan_core.h>'
 }
 

@@ -24,6 +24,7 @@ constexpr std::array kOtherContainers = {
     Container{"\xFD\x37zXZ\0"sv, "compressed with xz; decompress it first"},
     Container{"BZh", "compressed with bzip2; decompress it first"},
     Container{"\xFF\xFE", "UTF-16; save it as UTF-8"},
+    Container{"\xFE\xFF", "UTF-16; save it as UTF-8"},
     Container{"(dp", "a pickle of protocol 0; save it with protocol 2 or later"},
     Container{"}q", "a pickle of protocol 1; save it with protocol 2 or later"},
 };

@@ -157,9 +157,9 @@ std::optional<Header> find_header(std::string_view head,
     for (const char separator : kSeparators) {
       if (end - offset > kMaxHeaderBytes) break;
       HeaderSink sink;
-      const auto splitter = make_splitter(separator, sink);
-      splitter->feed(head.substr(offset, end - offset));
-      splitter->finish();
+      Splitter splitter(separator, sink);
+      splitter.feed(head.substr(offset, end - offset));
+      splitter.finish();
       Header header{separator, line, offset, std::move(sink.names)};
       if (accept(header)) return header;
     }
@@ -204,20 +204,20 @@ void Row::reject(size_t column, std::string_view problem) const {
 void read_rows(Input& input, const Header& header, size_t width, Builder& builder,
                const std::function<void(const Row&)>& visit) {
   RowSink sink(header, width, builder, visit);
-  const auto splitter = make_splitter(header.separator, sink);
+  Splitter splitter(header.separator, sink);
   input.skip(header.offset);
   // A crash can leave the end of a file filled with zero bytes.
   bool in_padding = false;
   for (std::string_view chunk; !(chunk = input.peek()).empty(); input.skip(chunk.size())) {
     const size_t text_end = in_padding ? 0 : std::min(chunk.find('\0'), chunk.size());
-    splitter->feed(chunk.substr(0, text_end));
-    if (splitter->pending_bytes() > kMaxTextBytes) sink.refuse_long_row();
+    splitter.feed(chunk.substr(0, text_end));
+    if (splitter.pending_bytes() > kMaxTextBytes) sink.refuse_long_row();
     in_padding = text_end != chunk.size();
     if (chunk.find_first_not_of('\0', text_end) != std::string_view::npos) {
       refuse("line {} has a zero byte, so the file is damaged there", sink.line());
     }
   }
-  splitter->finish();
+  splitter.finish();
   sink.finish();
   if (input.cut_short()) builder.warn("the gzip data is cut off; the events before that are used");
 }

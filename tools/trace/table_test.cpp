@@ -7,8 +7,6 @@
 #include <fstream>
 #include <lamina_traces/trace.hpp>
 
-#include "splitter.hpp"
-
 namespace lamina::traces {
 namespace {
 
@@ -116,11 +114,6 @@ TEST_F(TableTest, AResavedLogReadsLikeTheCleanOne) {
                    "0x0\n", "0\n"),
        }) {
     SCOPED_TRACE(printable(variant, 200));
-    if (!splitter_reads_quotes() && variant.find('"') != std::string::npos &&
-        !variant.starts_with("\x1F\x8B")) {
-      expect_refused(variant, "install libcsv-dev");
-      continue;
-    }
     const Trace trace = read(variant);
     EXPECT_EQ(spell(trace), kLogEvents);
     EXPECT_THAT(trace.warnings, IsEmpty());
@@ -147,8 +140,7 @@ TEST_F(TableTest, LostInformationNamesTheLineAndTheCause) {
   expect_refused(replace(kLog, "2560", "9999999999999999999"), "limit of 2^56");
   expect_refused(replace(kLog, "0xb00", "0xg"), "line 3: pointer '0xg'");
   expect_refused(replace(kLog, "free", "\x1b[2J"), "line 4: action '\\x1b[2J'");
-  expect_refused(replace(kLog, "0xb00", "\"0xb00"),
-                 splitter_reads_quotes() ? "line 3 has a quote that is never closed" : "libcsv");
+  expect_refused(replace(kLog, "0xb00", "\"0xb00"), "line 3 has a quote that is never closed");
   expect_refused(replace(kLog, "free", std::string(1, '\0')), "line 4 has a zero byte");
   expect_refused(replace(kLog, "Size", "MB"), "no column 'size'");
   expect_refused(replace(kLog, "Time", "Size"), "two columns for 'size'");
@@ -158,7 +150,8 @@ TEST_F(TableTest, OtherFilesAreNamed) {
   expect_refused(" \n", "it is empty");
   expect_refused("hello\n", "starts with 'hello', and is no known trace");
   expect_refused("PK\x03\x04", "save the sheet as CSV");
-  expect_refused("\xFF\xFE", "save it as UTF-8");
+  expect_refused({"\xFF\xFET\0h\0", 6}, "it is UTF-16; save it as UTF-8");
+  expect_refused({"\xFE\xFF\0T\0h", 6}, "it is UTF-16; save it as UTF-8");
   expect_refused(gzip(gzip(kLog)), "gzipped twice");
   std::string damaged = gzip(kLog);
   damaged[damaged.size() - 6] ^= 1;
