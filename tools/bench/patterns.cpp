@@ -1,52 +1,58 @@
 // One chain on hard patterns, and on a device that is kept busy.
 #include <fmt/format.h>
 
-#include <lamina/host.hpp>
+#include <lamina_traces/chain_target.hpp>
+#include <lamina_traces/player.hpp>
 
 #include "benchmarks.hpp"
 
 namespace lamina::bench {
 namespace {
 
-class Player {
+using traces::ChainTarget;
+
+// A fill of this size takes a GPU longer than it takes the host to queue it.
+constexpr uint64_t kWorkBytes = 16 * kMiB;
+
+// Queues work on the stream of each allocation.
+class BusyTarget {
  public:
-  Player(const std::string& spec, const Workload& workload)
-      : chain_(Chain::create(spec)), workload_(workload), blocks_(workload.slot_count) {
-    while (streams_.size() < workload.stream_count) streams_.push_back(chain_.create_stream());
-  }
+  using Block = ChainTarget::Block;
 
-  const Chain& chain() const { return chain_; }
-  uint64_t footprint() const { return chain_.driver().statistics().device.peak_held_bytes; }
+  explicit BusyTarget(ChainTarget& target)
+      : target_(target),
+        work_(target.chain().driver().allocate({.size = kWorkBytes})),
+        span_(work_.info().span),
+        transfer_(target.chain().capability<lamina_transfer_table_t>()) {}
 
-  template <class OnAllocation>
-  void play(OnAllocation on_allocation) {
-    for (const traces::Event& event : workload_.events) {
-      lamina_stream_t* stream = streams_[event.stream].get();
-      if (event.is_free) {
-        chain_.free_block(blocks_[event.slot], stream);
-      } else {
-        blocks_[event.slot] = chain_.allocate_block({.size = event.size}, stream);
-        on_allocation(stream);
-      }
-    }
+  bool allocate(const traces::Event& event, Block& block) {
+    if (!target_.allocate(event, block)) return false;
+    check(transfer_->fill(transfer_.context, &span_, 0, 4, target_.stream_of(event)));
+    return true;
   }
+  void free(const traces::Event& event, Block& block) { target_.free(event, block); }
 
  private:
-  Chain chain_;
-  const Workload& workload_;
-  std::vector<Stream> streams_;
-  std::vector<lamina_block_t> blocks_;
+  ChainTarget& target_;
+  Buffer work_;
+  lamina_span_t span_;
+  Capability<lamina_transfer_table_t> transfer_;
 };
+
+uint64_t footprint(const ChainTarget& target) {
+  return target.chain().driver().statistics().device.peak_held_bytes;
+}
 
 // Returns the waste.
 double report_pattern(const std::string& spec, const Workload& workload) {
-  Player player(spec, workload);
+  ChainTarget target(Chain::create(spec), workload);
+  traces::Player player(workload, target);
   const Stopwatch watch;
-  player.play([](lamina_stream_t*) {});
+  if (!player.play_all()) throw target.failure();
   const double ns = watch.ns() / static_cast<double>(workload.events.size());
-  const double waste = waste_percent(player.footprint(), workload);
+  const double waste = waste_percent(footprint(target), workload);
   fmt::print("{:<36} {:>12} {:>12} {:>7.1f}% {:>9.0f}\n", workload.name,
-             format_size(workload.peak_live_bytes), format_size(player.footprint()), waste, ns);
+             format_size(workload.peak_live_bytes), format_size(footprint(target)), waste, ns);
   return waste;
 }
 
@@ -75,25 +81,20 @@ void run_patterns(const std::vector<Workload>& traces, const std::string& chain)
 }
 
 void run_while_busy(const std::vector<Workload>& traces, const std::string& chain) {
-  // A fill of this size takes a GPU longer than it takes the host to queue it.
-  constexpr uint64_t kWorkBytes = 16 * kMiB;
   fmt::print("{:<24} {:>5} {:>8} {:>11} {:>11} {:>13} {:>9}\n", "Trace", "Pass", "Waste",
              "Host waits", "Waited ms", "Device waits", "Total ms");
   for (const Workload& trace : traces) {
-    Player player(chain, trace);
-    const Buffer work = player.chain().driver().allocate({.size = kWorkBytes});
-    const lamina_span_t span = work.info().span;
-    const auto transfer = player.chain().capability<lamina_transfer_table_t>();
+    ChainTarget target(Chain::create(chain), trace);
+    BusyTarget busy(target);
+    traces::Player player(trace, busy);
     for (int pass = 1; pass <= 2; ++pass) {
-      const lamina_chain_info_t before = player.chain().info();
+      const lamina_chain_info_t before = target.chain().info();
       const Stopwatch watch;
-      player.play([&](lamina_stream_t* stream) {
-        check(transfer->fill(transfer.context, &span, 0, 4, stream));
-      });
-      const lamina_chain_info_t after = player.chain().info();
-      player.chain().synchronize();
+      if (!player.play_all()) throw target.failure();
+      const lamina_chain_info_t after = target.chain().info();
+      target.chain().synchronize();
       fmt::print("{:<24} {:>5} {:>7.1f}% {:>11} {:>11.1f} {:>13} {:>9.0f}\n", trace.name, pass,
-                 waste_percent(player.footprint() - kWorkBytes, trace),
+                 waste_percent(footprint(target) - kWorkBytes, trace),
                  after.host_waits - before.host_waits,
                  static_cast<double>(after.host_wait_ns - before.host_wait_ns) / 1e6,
                  after.device_waits - before.device_waits, watch.ns() / 1e6);

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <lamina_traces/player.hpp>
 
 #include "benchmarks.hpp"
 #include "contenders.hpp"
@@ -21,19 +22,32 @@ struct Score {
   double ns_per_call;
 };
 
-Score replay(const Workload& workload, double headroom, Rig& rig, const Allocator& allocator) {
-  std::vector<void*> streams(workload.stream_count, nullptr);
-  std::generate(streams.begin() + 1, streams.end(), allocator.make_stream);
-  std::vector<void*> pointers(workload.slot_count);
-  const auto play = [&](const traces::Event& event) {
-    void*& pointer = pointers[event.slot];
-    if (event.is_free) {
-      allocator.free(pointer, event.size, 0, streams[event.stream]);
-    } else {
-      pointer = allocator.malloc(event.size, 0, streams[event.stream]);
-    }
+// A contender as the target of a Player. The first stream is the null stream.
+class PointerTarget {
+ public:
+  using Block = void*;
+
+  PointerTarget(const Allocator& allocator, uint32_t stream_count)
+      : allocator_(allocator), streams_(stream_count, nullptr) {
+    std::generate(streams_.begin() + 1, streams_.end(), allocator.make_stream);
+  }
+
+  bool allocate(const traces::Event& event, Block& pointer) {
+    pointer = allocator_.malloc(event.size, 0, streams_[event.stream]);
     return pointer != nullptr;
-  };
+  }
+  void free(const traces::Event& event, Block pointer) {
+    allocator_.free(pointer, event.size, 0, streams_[event.stream]);
+  }
+
+ private:
+  Allocator allocator_;
+  std::vector<void*> streams_;
+};
+
+Score replay(const Workload& workload, double headroom, Rig& rig, const Allocator& allocator) {
+  PointerTarget target(allocator, workload.stream_count);
+  traces::Player player(workload, target);
   if (headroom != 0) {
     rig.leave_free(static_cast<uint64_t>(headroom * static_cast<double>(workload.peak_live_bytes)));
   }
@@ -45,9 +59,10 @@ Score replay(const Workload& workload, double headroom, Rig& rig, const Allocato
   for (double& total_ns : watched_ns) {
     double calls = 0;
     uint64_t live = 0;
-    for (const traces::Event& event : workload.events) {
+    for (traces::Moment now = 0; now < workload.events.size(); ++now) {
+      const traces::Event& event = workload.events[now];
       const Stopwatch watch;
-      if (!play(event)) return {Score::kOutOfMemory};
+      if (player.play(now, now + 1) == now) return {Score::kOutOfMemory};
       const double ns = watch.ns();
       total_ns += ns;
       ++calls;
@@ -60,9 +75,7 @@ Score replay(const Workload& workload, double headroom, Rig& rig, const Allocato
   std::array<double, 3> warm_ns{};
   for (double& ns : warm_ns) {
     const Stopwatch watch;
-    if (!std::all_of(workload.events.begin(), workload.events.end(), play)) {
-      return {Score::kOutOfMemory};
-    }
+    if (!player.play_all()) return {Score::kOutOfMemory};
     ns = watch.ns() / static_cast<double>(workload.events.size());
   }
   std::sort(warm_ns.begin(), warm_ns.end());

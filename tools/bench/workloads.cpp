@@ -23,7 +23,7 @@ traces::Event allocation(uint32_t slot, uint64_t size) { return {size, slot, 0, 
 traces::Event release(uint32_t slot, uint64_t size) { return {size, slot, 0, 0, true}; }
 
 Workload completed(std::string name, std::vector<traces::Event> events) {
-  Workload workload{std::move(name), std::move(events)};
+  Workload workload{{.events = std::move(events), .stream_count = 1}, std::move(name)};
   std::map<uint32_t, traces::Event> live;
   uint64_t live_bytes = 0;
   for (traces::Event& event : workload.events) {

@@ -9,12 +9,8 @@
 namespace lamina::bench {
 
 // Every block is freed by the end, so the events can be played repeatedly.
-struct Workload {
+struct Workload : traces::Trace {
   std::string name;
-  std::vector<traces::Event> events;
-  uint32_t slot_count = 0;
-  uint32_t stream_count = 1;
-  uint64_t peak_live_bytes = 0;
 };
 
 // Spread evenly over the logarithm.

@@ -28,7 +28,7 @@ endif()
 configure_file(page_assets.hpp.in page_assets.hpp @ONLY)
 
 add_executable(lamina_cli
-  address_map.cpp info.cpp main.cpp page.cpp player.cpp profile.cpp replay.cpp report_json.cpp
+  address_map.cpp info.cpp main.cpp measure.cpp page.cpp profile.cpp replay.cpp report_json.cpp
   report_text.cpp summary.cpp)
 set_target_properties(lamina_cli PROPERTIES OUTPUT_NAME lamina)
 target_include_directories(lamina_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

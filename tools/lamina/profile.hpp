@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "player.hpp"
+#include "measure.hpp"
 
 namespace lamina::cli {
 

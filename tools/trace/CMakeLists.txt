@@ -6,9 +6,11 @@ add_library(lamina_traces STATIC
   builder.cpp document.cpp input.cpp json.cpp minimalloc.cpp numbers.cpp pickle.cpp read.cpp
   rmm.cpp snapshot.cpp splitter.cpp table.cpp trace.cpp)
 target_include_directories(lamina_traces PUBLIC include)
-target_link_libraries(lamina_traces PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(lamina_traces PUBLIC lamina::driver_api
+                      PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 lamina_add_test(trace_tables SOURCES splitter_test.cpp table_test.cpp
                 LIBRARIES lamina_traces ZLIB::ZLIB)
+lamina_add_test(trace_player SOURCES player_test.cpp LIBRARIES lamina_traces)
 
 if(LAMINA_BUILD_TESTS)
   foreach(kind tables snapshots)

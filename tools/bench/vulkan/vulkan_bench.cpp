@@ -8,8 +8,8 @@
 #include <chrono>
 #include <cstdio>
 #include <filesystem>
-#include <lamina/host.hpp>
-#include <lamina_traces/trace.hpp>
+#include <lamina_traces/chain_target.hpp>
+#include <lamina_traces/player.hpp>
 
 namespace lamina::bench {
 namespace {
@@ -26,17 +26,10 @@ struct Holding {
   uint64_t driver_allocations = 0;
 };
 
-class ChainPlayer {
+class LaminaTarget : public traces::ChainTarget {
  public:
-  ChainPlayer(const std::string& spec, uint32_t slots)
-      : chain_(Chain::create(spec)), driver_(chain_.driver()), blocks_(slots) {}
-
-  void allocate(const Event& event) {
-    const lamina_request_t request{.size = event.size,
-                                   .alignment = uint64_t{1} << event.alignment_log2};
-    check(api().block_allocate(chain_.get(), &request, LAMINA_HOST_STREAM, &blocks_[event.slot]));
-  }
-  void free(uint32_t slot) { chain_.free_block(blocks_[slot]); }
+  LaminaTarget(const std::string& spec, const Trace& trace)
+      : ChainTarget(Chain::create(spec), trace, Streams::kHostOnly), driver_(chain().driver()) {}
 
   Holding holding() const {
     const lamina_counters_t counters = driver_.statistics().device;
@@ -44,16 +37,15 @@ class ChainPlayer {
   }
 
  private:
-  Chain chain_;
   Chain driver_;
-  std::vector<lamina_block_t> blocks_;
 };
 
 // With default settings and its cheapest call, which makes no VkBuffer.
-class VmaPlayer {
+class VmaTarget {
  public:
-  VmaPlayer(const Chain& driver, uint32_t slots)
-      : min_alignment_(driver.heaps().front().min_alignment), allocations_(slots) {
+  using Block = VmaAllocation;
+
+  explicit VmaTarget(const Chain& driver) : min_alignment_(driver.heaps().front().min_alignment) {
     const Capability<lamina_vulkan_table_t> vulkan(
         api().chain_query_capability(driver.get(), LAMINA_CAPABILITY_VULKAN));
     if (!vulkan) throw Error(LAMINA_INVALID_ARGUMENT, "the first chain must start with vulkan");
@@ -81,25 +73,30 @@ class VmaPlayer {
     require(vmaFindMemoryTypeIndex(allocator_, UINT32_MAX, &kOnDevice, &type));
     memory_types_ = 1U << type;
   }
-  VmaPlayer(const VmaPlayer&) = delete;
-  VmaPlayer& operator=(const VmaPlayer&) = delete;
-  ~VmaPlayer() { vmaDestroyAllocator(allocator_); }
+  VmaTarget(const VmaTarget&) = delete;
+  VmaTarget& operator=(const VmaTarget&) = delete;
+  ~VmaTarget() { vmaDestroyAllocator(allocator_); }
 
-  void allocate(const Event& event) {
+  bool allocate(const Event& event, Block& block) {
     const VkMemoryRequirements needs{
         event.size, std::max(min_alignment_, uint64_t{1} << event.alignment_log2), memory_types_};
-    require(vmaAllocateMemory(allocator_, &needs, &kOnDevice, &allocations_[event.slot], nullptr));
+    result_ = vmaAllocateMemory(allocator_, &needs, &kOnDevice, &block, nullptr);
+    return result_ == VK_SUCCESS;
   }
-  void free(uint32_t slot) { vmaFreeMemory(allocator_, allocations_[slot]); }
+  void free(const Event& /*event*/, Block block) { vmaFreeMemory(allocator_, block); }
 
+  Error failure() const { return error_of(result_); }
   Holding holding() const { return holding_; }
 
  private:
   static constexpr VmaAllocationCreateInfo kOnDevice{.requiredFlags =
                                                          VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
 
+  static Error error_of(VkResult result) {
+    return Error(LAMINA_DEVICE_ERROR, "VMA gave VkResult ", int{result});
+  }
   static void require(VkResult result) {
-    if (result != VK_SUCCESS) throw Error(LAMINA_DEVICE_ERROR, "VMA gave VkResult ", int{result});
+    if (result != VK_SUCCESS) throw error_of(result);
   }
 
   template <bool kAllocated>
@@ -112,7 +109,7 @@ class VmaPlayer {
   }
 
   uint64_t min_alignment_;
-  std::vector<VmaAllocation> allocations_;
+  VkResult result_ = VK_SUCCESS;
   VmaAllocator allocator_ = nullptr;
   uint32_t memory_types_ = 0;
   Holding holding_;
@@ -128,39 +125,34 @@ struct Figures {
 };
 
 // Returns how many events were played. Frees what is live at the end, also after a failure.
-template <class Player>
-size_t play_pass(Player& player, const Trace& trace, Clock::duration allowed, Figures& out) {
-  const uint64_t allocations_before = player.holding().driver_allocations;
+template <class Target>
+size_t measure_pass(Target& target, const Trace& trace, Clock::duration allowed, Figures& out) {
+  traces::Player player(trace, target);
+  const uint64_t allocations_before = target.holding().driver_allocations;
   Clock::duration elapsed{};
   double byte_events = 0;
   size_t now = 0;
-  const auto free_the_rest = [&] {
-    for (const uint32_t index : trace.live_at(now)) player.free(trace.events[index].slot);
-  };
-  try {
-    while (now < trace.events.size() && elapsed < allowed) {
-      const size_t first = now;
-      const size_t stop = std::min(trace.events.size(), now + kEventsPerSample);
-      const Clock::time_point start = Clock::now();
-      for (; now < stop; ++now) {
-        const Event& event = trace.events[now];
-        event.is_free ? player.free(event.slot) : player.allocate(event);
-      }
-      elapsed += Clock::now() - start;
-      byte_events += static_cast<double>(player.holding().bytes) * static_cast<double>(now - first);
+  while (now < trace.events.size() && elapsed < allowed) {
+    const size_t first = now;
+    const size_t stop = std::min(trace.events.size(), now + kEventsPerSample);
+    const Clock::time_point start = Clock::now();
+    now = player.play(now, stop);
+    elapsed += Clock::now() - start;
+    if (now != stop) {
+      Error failure = target.failure();
+      player.free_live(now);
+      throw failure;
     }
-  } catch (const Error&) {
-    free_the_rest();
-    throw;
+    byte_events += static_cast<double>(target.holding().bytes) * static_cast<double>(now - first);
   }
-  const Holding holding = player.holding();
+  const Holding holding = target.holding();
   const auto live = static_cast<double>(trace.peak_live_bytes);
   const auto calls = static_cast<double>(now);
   out.peak = static_cast<double>(holding.peak_bytes) / live;
   out.average = byte_events / calls / live;
   out.ns_per_call = std::chrono::duration<double, std::nano>(elapsed).count() / calls;
   out.driver_allocations = static_cast<double>(holding.driver_allocations - allocations_before);
-  free_the_rest();
+  player.free_live(now);
   return now;
 }
 
@@ -173,13 +165,13 @@ struct Settings {
   uint64_t divisor = 1;
 };
 
-template <class Player>
-Figures measure(Player&& player, const Trace& trace, uint32_t passes, double seconds) {
+template <class Target>
+Figures measure(Target&& target, const Trace& trace, uint32_t passes, double seconds) {
   const auto allowed =
       std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
   Figures figures;
   for (uint32_t pass = 0; pass < passes; ++pass) {
-    const size_t played = play_pass(player, trace, allowed, figures);
+    const size_t played = measure_pass(target, trace, allowed, figures);
     if (pass == 0) figures.first_pass_ms = figures.ns_per_call * static_cast<double>(played) / 1e6;
     if (played == trace.events.size()) continue;
     fmt::print("The next row covers only {} of {} calls of pass {}; raise --seconds.\n", played,
@@ -225,11 +217,10 @@ void run(const Settings& settings) {
     const Trace trace = load(file, settings.divisor);
     const std::string name = std::filesystem::path(file).stem().stem();
     for (size_t index = 0; index < names.size(); ++index) {
-      const Figures figures = index < settings.chains.size()
-                                  ? measure(ChainPlayer(names[index], trace.slot_count), trace,
-                                            settings.passes, settings.seconds)
-                                  : measure(VmaPlayer(driver, trace.slot_count), trace,
-                                            settings.vma_passes, settings.seconds);
+      const Figures figures =
+          index < settings.chains.size()
+              ? measure(LaminaTarget(names[index], trace), trace, settings.passes, settings.seconds)
+              : measure(VmaTarget(driver), trace, settings.vma_passes, settings.seconds);
       print_row(traces::printable(name), names[index], figures);
       for (const auto field : {&Figures::peak, &Figures::first_pass_ms, &Figures::average,
                                &Figures::ns_per_call, &Figures::driver_allocations}) {

@@ -1,8 +1,10 @@
-#include "player.hpp"
+#include "measure.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <lamina_traces/chain_target.hpp>
+#include <lamina_traces/player.hpp>
 
 #include "chains.hpp"
 
@@ -14,19 +16,14 @@ using Clock = std::chrono::steady_clock;
 constexpr uint64_t kEventsPerProgress = 1 << 14;
 constexpr size_t kBlocksInFailure = 5;
 
-class Player {
+class Measurement {
  public:
-  Player(const Trace& trace, Chain chain, const PlayOptions& options)
+  Measurement(const Trace& trace, Chain chain, const PlayOptions& options)
       : trace_(trace),
         options_(options),
-        chain_(std::move(chain)),
-        driver_(chain_.driver()),
-        blocks_(trace.slot_count) {
-    const bool has_streams = static_cast<bool>(chain_.capability<lamina_streams_table_t>());
-    for (uint32_t i = 0; i < trace.stream_count; ++i) {
-      streams_.push_back(has_streams ? chain_.create_stream() : chain_.register_stream(nullptr));
-    }
-  }
+        target_(std::move(chain), trace),
+        driver_(target_.chain().driver()),
+        player_(trace, target_) {}
 
   ChainResult run(Progress& progress) && {
     for (uint32_t pass = 0; pass < options_.passes && result_.failed_allocations == 0; ++pass) {
@@ -38,7 +35,7 @@ class Player {
       const double ns = std::chrono::duration<double, std::nano>(elapsed_).count();
       result_.ns_per_call = ns / static_cast<double>(std::max<Moment>(reached, 1));
       if (pass == 0) result_.first_pass_ms = ns / 1e6;
-      free_the_rest(reached);
+      player_.free_live(reached);
     }
     return std::move(result_);
   }
@@ -63,7 +60,7 @@ class Player {
     elapsed_ = {};
     for (Moment now = 0;;) {
       if (map_moment != watch.map_moments.end() && *map_moment == now) {
-        result_.maps.push_back(map_addresses(chain_, blocks_, watch.stretches_per_map));
+        result_.maps.push_back(map(watch.stretches_per_map));
         ++map_moment;
       }
       if (now == end) return now;
@@ -75,7 +72,7 @@ class Player {
       if (map_moment != watch.map_moments.end()) stop = std::min(stop, *map_moment);
 
       const Clock::time_point start = Clock::now();
-      now = play_until_failure(now, stop);
+      now = player_.play(now, stop);
       elapsed_ += Clock::now() - start;
       if (now != stop) note_failure(now++);
 
@@ -87,56 +84,27 @@ class Player {
     }
   }
 
-  // The timed loop. Returns the index of the allocation that failed, or `stop`.
-  Moment play_until_failure(Moment now, Moment stop) {
-    const lamina_api_t& lamina = api();
-    lamina_chain_t* chain = chain_.get();
-    lamina_request_t request{};
-    for (; now < stop; ++now) {
-      const traces::Event& event = trace_.events[now];
-      lamina_block_t& block = blocks_[event.slot];
-      lamina_stream_t* stream = streams_[event.stream].get();
-      if (event.is_free) {
-        check(lamina.block_free(chain, &block, stream));
-        block.span.size = 0;
-      } else {
-        request.size = event.size;
-        request.alignment = uint64_t{1} << event.alignment_log2;
-        if (lamina.block_allocate(chain, &request, stream, &block) != LAMINA_OK) break;
-      }
-    }
-    return now;
+  AddressMap map(size_t most_stretches) const {
+    return map_addresses(target_.chain(), player_.blocks(), most_stretches);
   }
 
   void note_failure(Moment moment) {
-    const traces::Event& event = trace_.events[moment];
-    blocks_[event.slot] = {};
     if (result_.failed_allocations++ != 0) return;
     Failure& failure = result_.first_failure.emplace();
-    failure.message = api().last_error();
+    failure.message = target_.failure().what();
     failure.moment = moment;
-    failure.size = event.size;
-    for (const lamina_block_t& block : blocks_) failure.live_bytes += block.span.size;
+    failure.size = trace_.events[moment].size;
+    for (const lamina_block_t& block : player_.blocks()) failure.live_bytes += block.span.size;
     failure.held_bytes = driver_counters().held_bytes;
-    failure.largest_free_range = map_addresses(chain_, blocks_, 1).largest_free_range;
+    failure.largest_free_range = map(1).largest_free_range;
     failure.largest_blocks = largest_live_blocks(trace_, moment, kBlocksInFailure);
-  }
-
-  void free_the_rest(Moment reached) {
-    std::vector<uint32_t> live = trace_.live_at(reached);
-    std::sort(live.begin(), live.end());
-    for (const uint32_t index : live) {
-      const traces::Event& event = trace_.events[index];
-      chain_.free_block(std::exchange(blocks_[event.slot], {}), streams_[event.stream].get());
-    }
   }
 
   const Trace& trace_;
   const PlayOptions& options_;
-  Chain chain_;
+  traces::ChainTarget target_;
   Chain driver_;
-  std::vector<Stream> streams_;
-  std::vector<lamina_block_t> blocks_;  // by slot; of size 0 unless live
+  traces::Player<traces::ChainTarget> player_;
   ChainResult result_;
   Clock::duration elapsed_{};
   uint64_t point_peak_ = 0;
@@ -145,7 +113,7 @@ class Player {
 }  // namespace
 
 ChainResult play(const Trace& trace, Chain chain, const PlayOptions& options, Progress& progress) {
-  return Player(trace, std::move(chain), options).run(progress);
+  return Measurement(trace, std::move(chain), options).run(progress);
 }
 
 std::optional<uint64_t> find_min_capacity(const Trace& trace, const std::string& spec,

@@ -1,4 +1,4 @@
-// Runs a trace through one chain.
+// What one chain holds, and how long it takes, as a trace is played through it.
 #pragma once
 
 #include <lamina_traces/trace.hpp>
