@@ -52,7 +52,7 @@ Probe::~Probe() {
 lamina_status_t Probe::allocate(const lamina_request_t& request, lamina_stream_t* stream,
                                 lamina_block_t& out) {
   if (!check_request(request)) return fail(LAMINA_INVALID_ARGUMENT, "an unresolved request");
-  if (!admit(request)) return LAMINA_OUT_OF_MEMORY;
+  if (!use_allowance(request)) return LAMINA_OUT_OF_MEMORY;
   const lamina_status_t status = upstream_.allocate(request, stream, out);
   if (status != LAMINA_OK) return status;
   check_block(request, out);
@@ -175,7 +175,7 @@ void Probe::check_block(const lamina_request_t& request, const lamina_block_t& b
   }
 }
 
-bool Probe::admit(const lamina_request_t& request) {
+bool Probe::use_allowance(const lamina_request_t& request) {
   const std::lock_guard lock(mutex_);
   if (allowed_ == 0) return false;
   --allowed_;

@@ -64,7 +64,7 @@ class Probe {
  private:
   bool check_request(const lamina_request_t& request) const;
   void check_block(const lamina_request_t& request, const lamina_block_t& block) const;
-  bool admit(const lamina_request_t& request);
+  bool use_allowance(const lamina_request_t& request);
   bool free_may_block(const lamina_request_t& request) const;
   Tally& tally_of(const lamina_request_t& request);
 

@@ -1,4 +1,4 @@
-// R4: since all memory comes through `allocate`, each link's books must match what the probes saw.
+// R4: since all memory comes through `allocate`, each link's counts must match what the probes saw.
 #include <algorithm>
 
 #include "conformance.hpp"
@@ -38,10 +38,10 @@ void expect_counters(const lamina_counters_t& counters, const Tally& asked, cons
   EXPECT_GE(counters.peak_held_bytes, counters.held_bytes);
 }
 
-std::vector<lamina_extent_t> walk(const Capability<lamina_walk_table_t>& books) {
+std::vector<lamina_extent_t> walk(const Capability<lamina_walk_table_t>& table) {
   std::vector<lamina_extent_t> extents;
-  books->walk(
-      books.context,
+  table->walk(
+      table.context,
       [](void* user, const lamina_extent_t* extent) {
         static_cast<std::vector<lamina_extent_t>*>(user)->push_back(*extent);
       },
@@ -97,18 +97,18 @@ TEST_F(R4Statistics, TheTextNamesTheLinks) {
 }
 
 TEST_F(R4Statistics, AWalkAccountsForEveryByte) {
-  // The links that keep books of their own, rather than forward their upstream's.
-  std::vector<Link> keepers;
+  // The links that do their own bookkeeping, rather than forward their upstream's.
+  std::vector<Link> walkable;
   const void* previous = nullptr;
   for (const Link& link : links) {
-    const auto books = link.chain.capability<lamina_walk_table_t>();
-    if (books && books.context != previous) keepers.push_back(link);
-    previous = books.context;
+    const auto table = link.chain.capability<lamina_walk_table_t>();
+    if (table && table.context != previous) walkable.push_back(link);
+    previous = table.context;
   }
-  if (keepers.empty()) GTEST_SKIP() << "no link offers " LAMINA_CAPABILITY_WALK;
+  if (walkable.empty()) GTEST_SKIP() << "no link offers " LAMINA_CAPABILITY_WALK;
 
   at_each_stage([&] {
-    for (const Link& link : keepers) {
+    for (const Link& link : walkable) {
       SCOPED_TRACE(link.chain.info().spec);
       const auto extents = walk(link.chain.capability<lamina_walk_table_t>());
       std::vector<lamina_span_t> spans;

@@ -17,7 +17,7 @@ void synchronize(const PyStream& stream) {
   check(api().fence_wait(api().fence_mark(stream->get())));
 }
 
-// A stream that cannot be watched, or is another driver's, costs a wait on the host.
+// A stream that is not registered, or is another driver's, costs a wait on the host.
 void wait_for(const PyStream& waiter, const PyStream& other) {
   const lamina_fence_t fence = api().fence_mark(other->get());
   if (api().fence_order(fence, waiter->get()) != LAMINA_OK) check(api().fence_wait(fence));

@@ -13,7 +13,7 @@ namespace {
 // Asking the device is slow, so it is done at the peak and after calls that took this long.
 constexpr double kDriverCallNs = 5'000;
 // A contender that calls the driver every time would take minutes, and is judged on this much.
-constexpr double kLongestWatchNs = 4e9;
+constexpr double kLongestSamplingNs = 4e9;
 
 struct Score {
   enum { kFinished, kCutShort, kOutOfMemory } outcome;
@@ -54,9 +54,9 @@ Score replay(const Workload& workload, double headroom, Rig& rig, const Allocato
 
   const uint64_t before = rig.used_bytes();
   uint64_t most = before;
-  const Stopwatch watching;
-  std::array<double, 2> watched_ns{};
-  for (double& total_ns : watched_ns) {
+  const Stopwatch sampling;
+  std::array<double, 2> sampled_ns{};
+  for (double& total_ns : sampled_ns) {
     double calls = 0;
     uint64_t live = 0;
     for (traces::Moment now = 0; now < workload.events.size(); ++now) {
@@ -69,7 +69,7 @@ Score replay(const Workload& workload, double headroom, Rig& rig, const Allocato
       live += event.is_free ? -event.size : event.size;
       if (ns <= kDriverCallNs && live != workload.peak_live_bytes) continue;
       most = std::max(most, rig.used_bytes());
-      if (watching.ns() > kLongestWatchNs) return {Score::kCutShort, 0, 0, total_ns / calls};
+      if (sampling.ns() > kLongestSamplingNs) return {Score::kCutShort, 0, 0, total_ns / calls};
     }
   }
   std::array<double, 3> warm_ns{};
@@ -80,7 +80,7 @@ Score replay(const Workload& workload, double headroom, Rig& rig, const Allocato
   }
   std::sort(warm_ns.begin(), warm_ns.end());
   most = std::max(most, rig.used_bytes());
-  return {Score::kFinished, waste_percent(most - before, workload), watched_ns[0] / 1e6,
+  return {Score::kFinished, waste_percent(most - before, workload), sampled_ns[0] / 1e6,
           warm_ns[1]};
 }
 

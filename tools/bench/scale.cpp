@@ -1,4 +1,4 @@
-// The pointer API among many live blocks: time, pauses and the size of the books.
+// The pointer API among many live blocks: time, pauses and the size of the bookkeeping.
 #include <fmt/format.h>
 #include <malloc.h>
 
@@ -45,7 +45,7 @@ void run_at_scale(const std::string& chain) {
   const std::vector<uint64_t> sizes = random_sizes(1, 4099, 256, 8 * kKiB);
   lamina_free(allocate(1), 0, 0, nullptr);
   fmt::print("{:>12} {:>14} {:>17} {:>18}\n", "Live blocks", "Churn ns/call", "Longest call ms",
-             "Book bytes/block");
+             "Host bytes/block");
   size_t live = 0;
   for (const size_t wanted : {size_t{1'000}, size_t{1'000'000}}) {
     const double bytes_before = host_bytes();

@@ -20,7 +20,7 @@ struct AddressMap {
   std::vector<Stretch> stretches;
 };
 
-// Has at most about `most_stretches`. A chain that keeps no books holds just the live `blocks`.
+// Has at most about `most_stretches`. A chain that cannot be walked holds just the live `blocks`.
 AddressMap map_addresses(const Chain& chain, std::span<const lamina_block_t> blocks,
                          size_t most_stretches);
 

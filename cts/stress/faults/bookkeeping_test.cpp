@@ -1,4 +1,4 @@
-// What happens when the host's allocator has no memory for Lamina's own books.
+// What happens when the host's allocator has no memory for Lamina's own bookkeeping.
 #include <gtest/gtest.h>
 
 #include <array>
@@ -139,7 +139,7 @@ TEST_P(Bookkeeping, EachAllocationMayFail) {
     ASSERT_FALSE(HasFailure());
     if (memory.refusals() == refusals) break;
   }
-  EXPECT_GT(memory.refusals(), 10U) << "the books do not come from the host's allocator";
+  EXPECT_GT(memory.refusals(), 10U) << "the bookkeeping does not come from the host's allocator";
 }
 
 TEST_P(Bookkeeping, FreeingNeedsNoMemory) {

@@ -27,7 +27,7 @@ struct Settings {
   uint64_t streams = 8;
 };
 
-// A live block, whose watched bytes were stamped on `stream`.
+// A live block, whose checked bytes were stamped on `stream`.
 struct Stamped {
   lamina_block_t block;
   lamina_stream_t* stream;
@@ -76,14 +76,14 @@ class Worker {
 
  private:
   static constexpr size_t kBatch = 512;
-  static constexpr uint64_t kWatchedBytes = 16 * kKiB;
+  static constexpr uint64_t kCheckedBytes = 16 * kKiB;
   static constexpr uint64_t kLogBytes = 256 * kKiB;
 
   // Visits the whole of a small block, and both ends of a large one.
   template <class Visit>
-  static void for_watched(const lamina_span_t& span, const Visit& visit) {
-    if (span.size <= kWatchedBytes) return visit(span);
-    constexpr uint64_t kEnd = kWatchedBytes / 2;
+  static void for_checked(const lamina_span_t& span, const Visit& visit) {
+    if (span.size <= kCheckedBytes) return visit(span);
+    constexpr uint64_t kEnd = kCheckedBytes / 2;
     visit(slice(span, 0, kEnd));
     visit(slice(span, span.size - kEnd, kEnd));
   }
@@ -95,7 +95,7 @@ class Worker {
     const Stamped made{shared_.chain.allocate_block({.size = size}, stream_), stream_,
                        static_cast<uint32_t>(random_())};
     ++uncounted_calls_;
-    for_watched(made.block.span, [&](const lamina_span_t& part) {
+    for_checked(made.block.span, [&](const lamina_span_t& part) {
       check(transfer_->fill(transfer_.context, &part, made.stamp, sizeof(made.stamp), stream_));
     });
     return made;
@@ -105,9 +105,9 @@ class Worker {
 
   void retire(const Stamped& live) {
     if (live.block.span.size == 0) return;
-    if (logged_bytes() + kWatchedBytes > kLogBytes) compare();
+    if (logged_bytes() + kCheckedBytes > kLogBytes) compare();
     if (live.stream != stream_) check(api().fence_order(api().fence_mark(live.stream), stream_));
-    for_watched(live.block.span, [&](const lamina_span_t& part) {
+    for_checked(live.block.span, [&](const lamina_span_t& part) {
       const lamina_span_t entry = slice(log_span_, logged_bytes(), part.size);
       check(transfer_->copy(transfer_.context, &part, &entry, stream_));
       expected_.insert(expected_.end(), part.size / sizeof(live.stamp), live.stamp);
@@ -173,7 +173,8 @@ class Trend {
   uint64_t late_ = 0;
 };
 
-bool soak(const Settings& settings, const Chain& chain, const test::CountingAllocator& books) {
+bool soak(const Settings& settings, const Chain& chain,
+          const test::CountingAllocator& host_memory) {
   Shared shared{chain};
   std::vector<Stream> streams(settings.streams);
   for (Stream& stream : streams) stream = chain.create_stream();
@@ -196,11 +197,11 @@ bool soak(const Settings& settings, const Chain& chain, const test::CountingAllo
     do {
       const uint64_t calls = shared.calls;
       resident.sample(calls > settings.calls / 2, resident_bytes());
-      bookkeeping.sample(calls > settings.calls / 2, books.live_bytes());
+      bookkeeping.sample(calls > settings.calls / 2, host_memory.live_bytes());
       if (std::exchange(tenths, calls * 10 / settings.calls) == calls * 10 / settings.calls)
         continue;
       std::puts(concat(calls, " calls: resident ", format_size(resident_bytes()), ", bookkeeping ",
-                       format_size(books.live_bytes()), ", footprint ",
+                       format_size(host_memory.live_bytes()), ", footprint ",
                        format_size(chain.driver().statistics().device.held_bytes))
                     .c_str());
       std::fflush(stdout);
@@ -236,12 +237,12 @@ Settings read_settings(int argc, char** argv) {
 }  // namespace lamina
 
 int main(int argc, char** argv) {
-  lamina::test::CountingAllocator books;
+  lamina::test::CountingAllocator host_memory;
   lamina::Chain chain;
   try {
     const lamina::Settings settings = lamina::read_settings(argc, argv);
-    chain = lamina::Chain::create(settings.chain, {.host_allocator = books.get()});
-    return lamina::soak(settings, chain, books) ? 0 : 1;
+    chain = lamina::Chain::create(settings.chain, {.host_allocator = host_memory.get()});
+    return lamina::soak(settings, chain, host_memory) ? 0 : 1;
   } catch (const lamina::Error& error) {
     std::fprintf(stderr, "lamina-soak: %s\n", error.what());
     return chain ? 1 : 2;

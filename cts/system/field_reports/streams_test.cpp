@@ -9,7 +9,7 @@ namespace {
 
 class StreamReports : public HipChainTest {
  protected:
-  // As a host does that does not vouch for its streams.
+  // As a host does that does not register its streams.
   void use_unregistered(const Chain& chain, void* native) const {
     lamina_stream_t* stream = nullptr;
     check(api().stream_borrow(chain.get(), native, &stream));

@@ -107,7 +107,7 @@ TEST_P(Drivers, AnotherDeviceOrDriverIsForeign) {
                [&] { Shared::of(host.allocate(kExportable)).import_into(create()); });
 }
 
-TEST_P(Drivers, ADescriptorThatTheVendorRefusesIsExplained) {
+TEST_P(Drivers, ADescriptorThatTheVendorRefusesGetsAMessage) {
   const Chain chain = create();
   const Shared other = Shared::of(Chain::create("host").allocate(kExportable));
   lamina_external_t piece = Shared::of(chain.allocate(kExportable)).pieces().front();

@@ -59,7 +59,7 @@ def test_destroyed_streams_strand_nothing(torch):
     assert peaks[1] <= peaks[0] + 16 * MIB <= 512 * MIB
 
 
-def test_no_memory_is_stranded_by_stream(torch, cap):
+def test_idle_memory_of_one_stream_serves_another(torch, cap):
     cap(1000 * MIB)
     streams, tensors = [torch.cuda.Stream(), torch.cuda.Stream()], []
     for index in range(60):
