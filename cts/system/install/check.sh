@@ -44,7 +44,7 @@ replay() {
   ((WITH_TOOLS)) || return 0
   expect_moved_library "$1"
   cp "$SOURCE/cts/support/traces/release-0.1.0.csv" trace.csv
-  "$CMAKE" -DLAMINA="$1" -DTRACE=trace.csv -P "$SOURCE/cts/abi/frozen/replay.cmake"
+  "$CMAKE" -DLAMINA="$1" -DTRACE=trace.csv -P "$SOURCE/cts/support/traces/replay.cmake"
 }
 
 copy_consumer() {

@@ -20,4 +20,4 @@ endif()
 add_command_test(gpu gpu)
 
 lamina_add_check(frozen.trace COMMAND ${CMAKE_COMMAND} -DLAMINA=$<TARGET_FILE:lamina_cli>
-  -DTRACE=${LAMINA_FROZEN_TRACE} -P ${CMAKE_CURRENT_SOURCE_DIR}/frozen_trace.cmake)
+  -DTRACE=${LAMINA_FROZEN_TRACE} -P ${PROJECT_SOURCE_DIR}/cts/support/traces/replay.cmake)
