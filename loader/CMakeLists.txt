@@ -1,12 +1,13 @@
 add_library(lamina SHARED
-  api.cpp
+  api.cpp pointer_api.cpp
   base/errors.cpp base/flags.cpp base/sizes.cpp base/text.cpp
   buffer/block_storage.cpp buffer/buffer.cpp buffer/buffer_access.cpp
-  chain/blocks.cpp chain/chain.cpp chain/chain_builder.cpp chain/pointer_api.cpp chain/reports.cpp
-  chain/request.cpp chain/sharing.cpp chain/spec.cpp
-  device/delayed_frees.cpp device/device.cpp
+  chain/blocks.cpp chain/chain.cpp chain/chain_builder.cpp chain/default_chains.cpp
+  chain/reclaiming.cpp chain/reports.cpp chain/request.cpp chain/sharing.cpp chain/spec.cpp
+  chain/streams.cpp
+  device/delayed_frees.cpp device/driver_frees.cpp device/reclaimer.cpp
   registry/library.cpp registry/registry.cpp
-  stream/stream.cpp stream/stream_set.cpp)
+  stream/fences.cpp stream/stream_table.cpp stream/timeline.cpp)
 target_include_directories(lamina PRIVATE .)
 add_library(lamina::lamina ALIAS lamina)
 target_link_libraries(lamina PUBLIC lamina::driver_api PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

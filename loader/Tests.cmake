@@ -11,7 +11,7 @@ foreach(fault no_entry wrong_version refuses)
 endforeach()
 
 lamina_add_test(loader
-  SOURCES base/text_test.cpp buffer/buffer_test.cpp chain/pointer_api_test.cpp
+  SOURCES base/text_test.cpp buffer/buffer_test.cpp pointer_api_test.cpp
           chain/request_test.cpp chain/spec_test.cpp device/recovery_test.cpp
           registry/registry_test.cpp stream/stream_test.cpp
   ENVIRONMENT LAMINA_CHAIN=host+arena)

@@ -1,5 +1,5 @@
 // The loader's table.
-#include <lamina/lamina.h>
+#include "api.hpp"
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -7,12 +7,15 @@
 #include "buffer/buffer_access.hpp"
 #include "chain/blocks.hpp"
 #include "chain/chain_builder.hpp"
-#include "chain/pointer_api.hpp"
+#include "chain/default_chains.hpp"
+#include "chain/reclaiming.hpp"
 #include "chain/reports.hpp"
 #include "chain/request.hpp"
 #include "chain/sharing.hpp"
+#include "chain/streams.hpp"
 #include "registry/library.hpp"
 #include "registry/registry.hpp"
+#include "stream/fences.hpp"
 
 namespace lamina::loader {
 namespace {
@@ -92,13 +95,27 @@ constexpr lamina_api_t kApi = {
     .library_open = &library_open,
     .library_path = &library_path,
     .library_bind = &library_bind,
+    .reclaim_callback_add = &reclaim_callback_add,
+    .reclaim_callback_remove = &reclaim_callback_remove,
+    .delay_free = &delay_free,
+    .collect_frees = &collect_frees,
+    .await_frees = &await_frees,
+    .capture_exclude = &capture_exclude,
+    .capture_allow = &capture_allow,
 };
 
-[[maybe_unused]] const bool published = (use_api(&kApi), true);
+// So that threads which start later only ever read it.
+[[maybe_unused]] const lamina_api_t* const published_at_load = publish_api();
 
 }  // namespace
+
+const lamina_api_t* publish_api() {
+  use_api(&kApi);
+  return &kApi;
+}
+
 }  // namespace lamina::loader
 
 const lamina_api_t* lamina_get_api(uint32_t abi_version) {
-  return abi_version == LAMINA_ABI_VERSION ? &lamina::loader::kApi : nullptr;
+  return abi_version == LAMINA_ABI_VERSION ? lamina::loader::publish_api() : nullptr;
 }

@@ -16,13 +16,20 @@ bool all_zero(const uint64_t (&words)[Count]) {
   return std::count(words, words + Count, 0) == Count;
 }
 
+// The size that a table had in the release that introduced it. Later slots are optional.
+template <class Table>
+constexpr size_t kRequiredSize = sizeof(Table);
+template <>
+constexpr size_t kRequiredSize<lamina_streams_table_t> = offsetof(lamina_streams_table_t,
+                                                                  query_capture);
+
 template <class... Tables>
 void expect_whole_tables(const Chain& chain) {
-  const auto expect_whole = [](const auto& capability, const char* id) {
+  const auto expect_whole = [](const auto& capability, size_t size, const char* id) {
     if (!capability) return;
-    EXPECT_GE(capability->struct_size, sizeof(*capability.table)) << id;
+    EXPECT_GE(capability->struct_size, size) << id;
   };
-  (expect_whole(chain.capability<Tables>(), kCapabilityId<Tables>), ...);
+  (expect_whole(chain.capability<Tables>(), kRequiredSize<Tables>, kCapabilityId<Tables>), ...);
 }
 
 TEST_F(R1Boundaries, ShortStructsAreNotOverrun) {

@@ -9,6 +9,7 @@ namespace {
 
 // A fixed buffer, so that reporting needs no memory and works while a thread exits.
 struct Failure {
+  uint64_t serial;
   lamina_status_t status;
   std::array<char, 4096> message;
 };
@@ -19,6 +20,7 @@ thread_local Failure latest{};
 const char* last_error() { return latest.message.data(); }
 
 lamina_status_t record_failure(lamina_status_t status, const char* message) {
+  latest.serial = PluginCall::failures.fetch_add(1, std::memory_order_relaxed) + 1;
   latest.status = status;
   copy_text(message != nullptr ? message : status_name(status), latest.message.data(),
             latest.message.size());
@@ -45,10 +47,10 @@ const char* status_name(lamina_status_t status) {
   return index < kNames.size() ? kNames[index] : "unknown status";
 }
 
-lamina_status_t explained(lamina_status_t status) {
-  if (status == LAMINA_OK) return status;
-  const bool plain = status == LAMINA_OUT_OF_MEMORY || status == LAMINA_NOT_READY;
-  return plain || status != latest.status ? record_failure(status, nullptr) : status;
+lamina_status_t PluginCall::ensure_failure_message(lamina_status_t status) const {
+  const bool is_routine = status == LAMINA_OUT_OF_MEMORY || status == LAMINA_NOT_READY;
+  const bool has_message = latest.serial > failures_before_ && latest.status == status;
+  return has_message && !is_routine ? status : record_failure(status, nullptr);
 }
 
 size_t copy_text(std::string_view text, char* out_text, size_t capacity) {

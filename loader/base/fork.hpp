@@ -8,22 +8,27 @@
 
 namespace lamina::loader {
 
-class Birth {
+// The process in which an object was made. An inherited object must take none of its locks, since
+// a thread that held one at the fork does not exist in the child.
+class ForkGeneration {
  public:
-  bool inherited() const { return forks_at_birth_ != forks; }
-
-  static lamina_status_t refuse() {
-    return fail(LAMINA_FAILED_PRECONDITION,
-                "this chain was inherited through fork, and a device cannot be used from there; "
-                "start the process with spawn or exec instead");
+  ForkGeneration() {
+    [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   }
+
+  bool inherited() const { return generation_ != forks; }
 
  private:
   // Written only in a new child, which has one thread.
-  static inline uint32_t forks = 0;
-  static inline const bool watching = pthread_atfork(nullptr, nullptr, [] { ++forks; }) == 0;
+  static inline constinit uint32_t forks = 0;
 
-  uint32_t forks_at_birth_ = forks;
+  uint32_t generation_ = forks;
 };
+
+inline lamina_status_t refuse_inherited() {
+  return fail(LAMINA_FAILED_PRECONDITION,
+              "this chain was inherited through fork, and a device cannot be used from there; "
+              "start the process with spawn or exec instead");
+}
 
 }  // namespace lamina::loader

@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "chain/blocks.hpp"
+#include "stream/fences.hpp"
 
 namespace lamina::loader {
 
@@ -20,7 +21,7 @@ BlockStorage::BlockStorage(lamina_chain_t& chain, const lamina_request_t& reques
       export_type_(request.export_type),
       made_idle_(stream == nullptr || initial_data != nullptr),
       users_(chain.memory()) {
-  if (made_idle_ && stream != nullptr) reserve_more(users_);
+  if (made_idle_ && stream != nullptr) users_.reserve();
   if (request.size != 0) {
     check(allocate_resolved(chain, request, made_idle_ ? nullptr : stream, block_));
   }
@@ -39,8 +40,7 @@ BlockStorage::BlockStorage(lamina_chain_t& chain, const lamina_request_t& reques
     }
   }
   if (made_idle_) add_user(stream);
-  stream_ = stream;
-  if (stream_ != nullptr) Stream::of(stream_)->retain();
+  stream_ = StreamReference::share(stream);
 }
 
 BlockStorage::~BlockStorage() {
@@ -48,7 +48,6 @@ BlockStorage::~BlockStorage() {
   const bool imported = (block_.flags & LAMINA_REQUEST_IMPORT) != 0;
   if (imported && !chain_->inherited()) {
     guard([&] { wait_for_users(); });
-    for (lamina_stream_t* user : users_) Stream::of(user)->release();
     users_.clear();
   }
   if (!freed_) give_back();
@@ -61,13 +60,10 @@ void BlockStorage::destroy() {
     HostDeleter<BlockStorage>{storage->chain_->memory()}(storage);
   };
   if ((block_.flags & LAMINA_REQUEST_IMPORT) == 0 || chain_->inherited()) {
-    const Postponed now = destruction_;
-    now.run(this);
-    if (now.notify != nullptr) now.notify(now.user);
-    return;
+    return destruction_.run_now();
   }
-  const ChainReference driver = share(&chain_->streams().driver_chain());
-  driver->streams().gate().run_outside_capture(destruction_);
+  const ChainReference driver = share(chain_->device().streams.driver_chain());
+  driver->device().gate().run_outside_capture(destruction_);
 }
 
 void BlockStorage::set_release(void (*release)(void*), void* user) {
@@ -75,14 +71,18 @@ void BlockStorage::set_release(void (*release)(void*), void* user) {
   destruction_.user = user;
 }
 
+std::unique_lock<std::mutex> BlockStorage::lock() {
+  return chain_->inherited() ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_);
+}
+
 lamina_block_t BlockStorage::block() {
-  const std::lock_guard lock(mutex_);
+  const auto locked = lock();
   return block_;
 }
 
 lamina_stream_t* BlockStorage::stream() {
-  const std::lock_guard lock(mutex_);
-  return stream_;
+  const auto locked = lock();
+  return stream_.object();
 }
 
 void BlockStorage::check_live() const {
@@ -90,43 +90,31 @@ void BlockStorage::check_live() const {
 }
 
 void BlockStorage::add_user(lamina_stream_t* stream) {
-  if (stream == nullptr || stream == stream_) return;
-  if (std::find(users_.begin(), users_.end(), stream) != users_.end()) return;
-  // In place, because `wait_for_users` goes by index.
-  const auto ended = std::find_if(users_.begin(), users_.end(), [](lamina_stream_t* user) {
-    return Stream::of(user)->has_ended();
-  });
-  if (ended == users_.end()) {
-    users_.push_back(stream);
-  } else {
-    Stream::of(std::exchange(*ended, stream))->release();
-  }
-  Stream::of(stream)->retain();
+  if (stream != nullptr && stream != stream_.get()) users_.add(stream);
 }
 
 void BlockStorage::use_on(lamina_stream_t* stream) {
   check(check_usable(*chain_, stream));
-  const std::lock_guard lock(mutex_);
+  const auto locked = lock();
   check_live();
   add_user(stream);
 }
 
 lamina_status_t BlockStorage::give_back() {
-  // Any stream that has used a block from the host stream can carry its free, except one that is
-  // not registered: no layer could ever learn that the block is fit for the host stream again.
-  lamina_stream_t* carrier = stream_;
+  // A block from the host stream can be freed on any registered stream that has used it. On an
+  // unregistered one, no layer could ever learn that it is fit for the host stream again.
+  const std::span<lamina_stream_t* const> users = users_.current();
+  lamina_stream_t* free_on = stream_.get();
   if (made_idle_) {
-    const auto watched = std::find_if(users_.begin(), users_.end(), [](lamina_stream_t* user) {
-      return Stream::of(user)->is_vouched();
+    const auto registered = std::find_if(users.begin(), users.end(), [](lamina_stream_t* user) {
+      return Stream::of(user)->is_registered();
     });
-    carrier = watched != users_.end() ? *watched : LAMINA_HOST_STREAM;
+    free_on = registered != users.end() ? *registered : LAMINA_HOST_STREAM;
   }
-  const lamina_status_t status = block_free_after(chain_.get(), &block_, carrier, users_.data(),
-                                                  static_cast<uint32_t>(users_.size()));
-  if (stream_ != nullptr) Stream::of(stream_)->release();
-  for (lamina_stream_t* user : users_) Stream::of(user)->release();
+  const lamina_status_t status = block_free_after(chain_.get(), &block_, free_on, users.data(),
+                                                  static_cast<uint32_t>(users.size()));
   users_.clear();
-  stream_ = nullptr;
+  stream_ = {};
   block_ = {};
   freed_ = true;
   return status;
@@ -135,10 +123,10 @@ lamina_status_t BlockStorage::give_back() {
 void BlockStorage::free(lamina_stream_t* stream) {
   if (chain_->inherited()) return;
   check(check_usable(*chain_, stream));
-  const std::lock_guard lock(mutex_);
+  const auto locked = lock();
   if (freed_) return;
   if (guard([&] { add_user(stream); }) != LAMINA_OK) check(fence_wait(fence_mark(stream)));
-  if (stream_ == nullptr) return;
+  if (stream_.object() == nullptr) return;
   if (mappings_ != 0) {
     throw Error(LAMINA_FAILED_PRECONDITION, "the buffer is mapped; unmap it before freeing it");
   }
@@ -148,10 +136,10 @@ void BlockStorage::free(lamina_stream_t* stream) {
 void BlockStorage::wait_for_users() {
   // By index and unlocked, so that a long wait holds up no other thread.
   for (size_t index = 0;; ++index) {
-    std::unique_lock lock(mutex_);
+    std::unique_lock locked = lock();
     if (index > users_.size()) return;
-    const lamina_fence_t fence = fence_mark(index == 0 ? stream_ : users_[index - 1]);
-    lock.unlock();
+    const lamina_fence_t fence = fence_mark(index == 0 ? stream_.get() : users_.at(index - 1));
+    locked.unlock();
     check(fence_wait(fence));
   }
 }
@@ -161,13 +149,12 @@ lamina_block_t BlockStorage::ready_for(lamina_stream_t* stream) {
   if (stream == nullptr) {
     wait_for_users();
   } else {
-    const lamina_fence_t allocated = fence_mark(this->stream());
-    // During capture nothing can be asked or awaited, and ordering the graph is the host's job.
-    if (fence_order(allocated, stream) != LAMINA_OK && !chain_->streams().gate().capturing()) {
-      check(fence_wait(allocated));
-    }
+    std::unique_lock locked = lock();
+    lamina_stream_t* allocated_on = stream_.get();
+    locked.unlock();
+    check(order_streams(allocated_on, *stream));
   }
-  const std::lock_guard lock(mutex_);
+  const auto locked = lock();
   check_live();
   return block_;
 }
@@ -175,7 +162,7 @@ lamina_block_t BlockStorage::ready_for(lamina_stream_t* stream) {
 lamina_status_t BlockStorage::map(lamina_mapping_t* mapping) {
   ready_for(LAMINA_HOST_STREAM);
   {
-    const std::lock_guard lock(mutex_);
+    const auto locked = lock();
     check_live();
     if (is_staged() && mapping->mode == LAMINA_MAP_PERSISTENT) {
       throw Error(
@@ -204,7 +191,7 @@ void BlockStorage::end_mapping(const lamina_mapping_t& mapping) {
     StlAllocator<std::byte>(chain_->memory())
         .deallocate(static_cast<std::byte*>(mapping.data), mapping.size);
   }
-  const std::lock_guard lock(mutex_);
+  const auto locked = lock();
   --mappings_;
 }
 
@@ -220,12 +207,11 @@ lamina_status_t BlockStorage::flush(const lamina_mapping_t* mapping, uint64_t of
   if (!is_staged() && is_coherent()) return LAMINA_OK;
   if (const auto status = check_transfer()) return status;
   const lamina_span_t span = slice(block_.span, mapping->offset + offset, size);
-  if (is_staged()) {
-    return explained(transfer_->write(transfer_.context,
-                                      static_cast<std::byte*>(mapping->data) + offset, &span));
-  }
-  return transfer_->flush != nullptr ? explained(transfer_->flush(transfer_.context, &span))
-                                     : LAMINA_OK;
+  std::byte* data = static_cast<std::byte*>(mapping->data) + offset;
+  return ensure_message([&] {
+    if (is_staged()) return transfer_->write(transfer_.context, data, &span);
+    return transfer_->flush != nullptr ? transfer_->flush(transfer_.context, &span) : LAMINA_OK;
+  });
 }
 
 lamina_status_t BlockStorage::invalidate(const lamina_mapping_t* mapping, uint64_t offset,
@@ -233,17 +219,16 @@ lamina_status_t BlockStorage::invalidate(const lamina_mapping_t* mapping, uint64
   if (!is_staged() && is_coherent()) return LAMINA_OK;
   if (const auto status = check_transfer()) return status;
   const lamina_span_t span = slice(block_.span, mapping->offset + offset, size);
-  if (is_staged()) {
-    return explained(
-        transfer_->read(transfer_.context, &span, static_cast<std::byte*>(mapping->data) + offset));
-  }
-  return transfer_->invalidate != nullptr
-             ? explained(transfer_->invalidate(transfer_.context, &span))
-             : LAMINA_OK;
+  std::byte* data = static_cast<std::byte*>(mapping->data) + offset;
+  return ensure_message([&] {
+    if (is_staged()) return transfer_->read(transfer_.context, &span, data);
+    return transfer_->invalidate != nullptr ? transfer_->invalidate(transfer_.context, &span)
+                                            : LAMINA_OK;
+  });
 }
 
 lamina_status_t BlockStorage::check_transfer() const {
-  if (chain_->inherited()) return Birth::refuse();
+  if (chain_->inherited()) return refuse_inherited();
   if (transfer_) return LAMINA_OK;
   return fail(LAMINA_UNSUPPORTED, "this chain cannot move bytes: it lacks the capability ",
               LAMINA_CAPABILITY_TRANSFER);

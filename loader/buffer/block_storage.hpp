@@ -7,11 +7,14 @@
 #include <lamina/host_memory.hpp>
 #include <mutex>
 
+#include "buffer/buffer_streams.hpp"
 #include "chain/chain.hpp"
 
 namespace lamina::loader {
 
 // Members that return nothing throw their failures.
+//
+// `mutex_` protects the members that follow it. While there is a mapping, `block_` cannot change.
 class BlockStorage {
  public:
   static const lamina_buffer_vtable_t kVtable;
@@ -41,6 +44,8 @@ class BlockStorage {
   lamina_block_t ready_for(lamina_stream_t* stream);
 
  private:
+  // Locks nothing in a forked child, where the mutex may never be released.
+  std::unique_lock<std::mutex> lock();
   void check_live() const;
   lamina_status_t check_transfer() const;
   void add_user(lamina_stream_t* stream);
@@ -63,8 +68,8 @@ class BlockStorage {
   bool made_idle_;  // on the host stream; `stream_` is then only one of its users
   std::mutex mutex_;
   lamina_block_t block_{};
-  lamina_stream_t* stream_ = nullptr;
-  Vector<lamina_stream_t*> users_;  // further streams
+  StreamReference stream_;
+  BufferStreams users_;
   uint32_t mappings_ = 0;
   bool freed_ = false;
   Postponed destruction_;

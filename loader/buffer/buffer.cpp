@@ -16,7 +16,7 @@ lamina_status_t hand_out(lamina_buffer_t** out_buffer, Make make) {
 Owned<lamina_buffer_t> make_allocated(lamina_chain_t& chain, const lamina_request_t& asked,
                                       lamina_stream_t* stream, const void* initial_data) {
   lamina_request_t request;
-  check(admit(chain, asked, stream, request));
+  check(validate_and_resolve(chain, asked, stream, request));
   auto buffer = make_owned<lamina_buffer_t>(chain.memory(), chain.memory(), request.size);
   BlockStorage* block =
       make_owned<BlockStorage>(chain.memory(), chain, request, stream, initial_data).release();
@@ -140,7 +140,7 @@ lamina_status_t buffer_wrap(const lamina_buffer_vtable_t* vtable, void* state,
   return hand_out(out_buffer, [&] {
     const lamina_buffer_vtable_t complete = read_sized(vtable);
     if (complete.map == nullptr) throw Error(LAMINA_INVALID_ARGUMENT, "storage needs a `map` slot");
-    const HostMemory memory = &default_host_allocator();
+    const HostMemory memory = &kMallocMemory;
     auto buffer = make_owned<lamina_buffer_t>(memory, memory, request->size);
     buffer->storage = {complete,
                        state,

@@ -69,7 +69,8 @@ lamina_status_t synchronise(const lamina_mapping_t& mapping, Synchronise slot, u
     check_access(mapping.access, access, "mapping");
     const Storage& storage = mapping.buffer->storage;
     if (size == 0 || storage.vtable.*slot == nullptr) return LAMINA_OK;
-    return explained((storage.vtable.*slot)(storage.state, &mapping, offset, size));
+    return ensure_message(
+        [&] { return (storage.vtable.*slot)(storage.state, &mapping, offset, size); });
   });
 }
 
@@ -100,7 +101,9 @@ lamina_status_t buffer_map(lamina_buffer_t* buffer, uint32_t mode, uint32_t acce
     }
     size = check_use(*buffer, access, offset, size);
     lamina_mapping_t mapping{buffer, nullptr, buffer->offset + offset, size, mode, access};
-    if (size != 0) check(explained(buffer->storage.vtable.map(buffer->storage.state, &mapping)));
+    if (size != 0)
+      check(ensure_message(
+          [&] { return buffer->storage.vtable.map(buffer->storage.state, &mapping); }));
     buffer_retain(buffer);
     *out_mapping = mapping;
   });
@@ -110,7 +113,8 @@ lamina_status_t buffer_unmap(lamina_mapping_t* mapping) {
   const lamina_mapping_t ended = std::exchange(*mapping, {});
   const BufferReference buffer(ended.buffer);
   if (!buffer || ended.size == 0 || buffer->storage.vtable.unmap == nullptr) return LAMINA_OK;
-  return explained(buffer->storage.vtable.unmap(buffer->storage.state, &ended));
+  return ensure_message(
+      [&] { return buffer->storage.vtable.unmap(buffer->storage.state, &ended); });
 }
 
 lamina_status_t buffer_flush(const lamina_mapping_t* mapping, uint64_t offset, uint64_t size) {
@@ -128,8 +132,8 @@ lamina_status_t buffer_read(lamina_buffer_t* buffer, uint64_t offset, void* targ
     if (size == 0) return;
     if (BlockStorage* storage = device_only(*buffer)) {
       const lamina_span_t span = ready_span(*buffer, offset, size, LAMINA_HOST_STREAM);
-      return check(
-          explained(storage->transfer()->read(storage->transfer().context, &span, target)));
+      return check(ensure_message(
+          [&] { return storage->transfer()->read(storage->transfer().context, &span, target); }));
     }
     with_mapping(buffer, LAMINA_ACCESS_READ, offset, size,
                  [&](std::byte* data) { std::memcpy(target, data, size); });
@@ -143,8 +147,8 @@ lamina_status_t buffer_write(lamina_buffer_t* buffer, uint64_t offset, const voi
     if (size == 0) return;
     if (BlockStorage* storage = device_only(*buffer)) {
       const lamina_span_t span = ready_span(*buffer, offset, size, LAMINA_HOST_STREAM);
-      return check(
-          explained(storage->transfer()->write(storage->transfer().context, source, &span)));
+      return check(ensure_message(
+          [&] { return storage->transfer()->write(storage->transfer().context, source, &span); }));
     }
     with_mapping(buffer, LAMINA_ACCESS_WRITE, offset, size,
                  [&](std::byte* data) { std::memcpy(data, source, size); });
@@ -167,8 +171,8 @@ lamina_status_t buffer_fill(lamina_buffer_t* buffer, uint64_t offset, uint64_t s
     if (BlockStorage* storage = transferable(*buffer)) {
       const lamina_span_t span = ready_span(*buffer, offset, size, stream);
       const auto& transfer = storage->transfer();
-      return check(
-          explained(transfer->fill(transfer.context, &span, pattern, pattern_size, stream)));
+      return check(ensure_message(
+          [&] { return transfer->fill(transfer.context, &span, pattern, pattern_size, stream); }));
     }
     require_host_stream(stream);
     with_mapping(buffer, LAMINA_ACCESS_DISCARD_WRITE, offset, size, [&](std::byte* data) {
@@ -192,8 +196,8 @@ lamina_status_t buffer_copy(lamina_buffer_t* source, uint64_t source_offset,
     if (from != nullptr && to != nullptr && &from->chain().device() == &to->chain().device()) {
       const lamina_span_t read = ready_span(*source, source_offset, size, stream);
       const lamina_span_t written = ready_span(*target, target_offset, size, stream);
-      return check(
-          explained(to->transfer()->copy(to->transfer().context, &read, &written, stream)));
+      return check(ensure_message(
+          [&] { return to->transfer()->copy(to->transfer().context, &read, &written, stream); }));
     }
     require_host_stream(stream);
     with_mapping(source, LAMINA_ACCESS_READ, source_offset, size,

@@ -1,6 +1,5 @@
 #include "chain/blocks.hpp"
 
-#include "base/errors.hpp"
 #include "chain/reports.hpp"
 #include "chain/request.hpp"
 #include "chain/sharing.hpp"
@@ -8,52 +7,45 @@
 namespace lamina::loader {
 namespace {
 
-lamina_status_t drain_delayed_frees(lamina_chain_t* chain) {
-  lamina_status_t status = LAMINA_OK;
-  for (; chain != nullptr; chain = chain->beneath()) {
-    keep_first(status, chain->delayed_frees().drain());
-  }
-  return status;
+[[gnu::cold]] lamina_status_t check_import(const lamina_request_t& request) {
+  return guard([&] {
+    if (checked_import_size(request) == request.size) return LAMINA_OK;
+    return fail(LAMINA_INVALID_ARGUMENT, "an import's size must be that of its external memory");
+  });
 }
 
 }  // namespace
 
-lamina_status_t recover(lamina_chain_t& chain, const lamina_request_t& request,
-                        lamina_stream_t* stream, lamina_status_t status, lamina_block_t& out) {
+[[gnu::noinline]] lamina_status_t recover(lamina_chain_t& chain, const lamina_request_t& request,
+                                          lamina_stream_t* stream, lamina_status_t status,
+                                          PluginCall call, lamina_block_t& out) {
   const bool could_fit = request.size <= chain.heaps()[request.heap].max_allocation_size;
-  if (status == LAMINA_OUT_OF_MEMORY && could_fit && !chain.streams().gate().capturing()) {
-    chain_trim(&chain, 0);
-    chain.device().await_frees();
-    status = Upstream(&chain).allocate(request, stream, out);
+  if (status == LAMINA_OUT_OF_MEMORY && could_fit) {
+    status = chain.device().reclaimer.retry({chain, request, stream, out});
   }
   if (status == LAMINA_OK) return status;
   out = {};
-  return status == LAMINA_OUT_OF_MEMORY ? report_exhaustion(chain, request) : explained(status);
+  return status == LAMINA_OUT_OF_MEMORY ? report_exhaustion(chain, request)
+                                        : call.ensure_message(status);
 }
 
-lamina_status_t check_usable(const lamina_chain_t& chain, lamina_stream_t* stream) {
-  if (chain.inherited()) return Birth::refuse();
-  if (stream == nullptr || &Stream::of(stream)->set() == &chain.streams()) return LAMINA_OK;
+lamina_status_t refuse_unusable(const lamina_chain_t& chain) {
+  if (chain.inherited()) return refuse_inherited();
   return fail(LAMINA_INVALID_ARGUMENT,
               "the stream belongs to another chain's driver; create or register it on this chain");
 }
 
-lamina_status_t admit(const lamina_chain_t& chain, const lamina_request_t& asked,
-                      lamina_stream_t* stream, lamina_request_t& out) {
+lamina_status_t validate_and_resolve(const lamina_chain_t& chain, const lamina_request_t& asked,
+                                     lamina_stream_t* stream, lamina_request_t& out) {
   if (const auto status = check_usable(chain, stream)) return status;
   if (const auto status = resolve(chain, asked, out)) return status;
-  if ((out.flags & LAMINA_REQUEST_IMPORT) == 0) [[likely]]
-    return LAMINA_OK;
-  return guard([&] {
-    if (checked_import_size(out) == out.size) return LAMINA_OK;
-    return fail(LAMINA_INVALID_ARGUMENT, "an import's size must be that of its external memory");
-  });
+  return (asked.flags & LAMINA_REQUEST_IMPORT) == 0 ? LAMINA_OK : check_import(out);
 }
 
 lamina_status_t block_allocate(lamina_chain_t* chain, const lamina_request_t* request,
                                lamina_stream_t* stream, lamina_block_t* out_block) {
   lamina_request_t resolved;
-  const lamina_status_t status = admit(*chain, *request, stream, resolved);
+  const lamina_status_t status = validate_and_resolve(*chain, *request, stream, resolved);
   if (status == LAMINA_OK && resolved.size != 0) {
     return allocate_resolved(*chain, resolved, stream, *out_block);
   }
@@ -65,43 +57,26 @@ lamina_status_t block_free(lamina_chain_t* chain, const lamina_block_t* block,
                            lamina_stream_t* stream) {
   if (block->span.size == 0 || chain->inherited()) return LAMINA_OK;
   if (const auto status = check_usable(*chain, stream)) return status;
-  const lamina_status_t status = Upstream(chain).free(*block, stream);
-  return status == LAMINA_OK ? status : explained(status);
+  return free_checked(*chain, *block, stream);
 }
 
 lamina_status_t block_free_after(lamina_chain_t* chain, const lamina_block_t* block,
                                  lamina_stream_t* stream, lamina_stream_t* const* other_streams,
                                  uint32_t other_count) {
   if (block->span.size == 0 || chain->inherited()) return LAMINA_OK;
-  const std::span others(other_streams, other_count);
   if (const auto status = check_usable(*chain, stream)) return status;
+  if (other_count == 0) return free_checked(*chain, *block, stream);
+  const std::span others(other_streams, other_count);
   for (lamina_stream_t* other : others) {
-    if (const auto status = check_usable(*chain, other)) return status;
+    if (other != nullptr && Stream::of(other)->timeline.device().inherited()) {
+      return refuse_inherited();
+    }
   }
-  return explained(chain->delayed_frees().add(*block, stream, others));
-}
-
-lamina_status_t chain_trim(lamina_chain_t* chain, uint64_t target_bytes) {
-  if (chain->inherited()) return LAMINA_OK;
-  const CaptureGate::Pass outside_capture(chain->streams().gate());
-  if (!outside_capture) return LAMINA_OK;
-  const std::lock_guard one_at_a_time(chain->device().trim_mutex);
-  lamina_status_t status = drain_delayed_frees(chain);
-  for (; chain != nullptr; chain = chain->beneath()) {
-    keep_first(status, chain->vtable->trim(chain, target_bytes));
-  }
-  return explained(status);
-}
-
-lamina_status_t chain_synchronize(lamina_chain_t* chain) {
-  if (chain->inherited()) return Birth::refuse();
-  const CaptureGate::Pass outside_capture(chain->streams().gate());
-  if (!outside_capture) {
-    return fail(LAMINA_FAILED_PRECONDITION,
-                "the host cannot wait for the device during graph capture; end the capture first");
-  }
-  if (const auto status = chain->streams().synchronize()) return explained(status);
-  return explained(drain_delayed_frees(chain));
+  Reclaimer& reclaimer = chain->device().reclaimer;
+  const lamina_status_t status =
+      ensure_message([&] { return reclaimer.delayed_frees().add(*chain, *block, stream, others); });
+  reclaimer.after_free();
+  return status;
 }
 
 }  // namespace lamina::loader

@@ -5,28 +5,19 @@
 
 #include <atomic>
 #include <lamina/host_memory.hpp>
+#include <lamina/plugin.hpp>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
-#include "device/delayed_frees.hpp"
+#include "base/chain_reference.hpp"
 #include "device/device.hpp"
 
 namespace lamina::loader {
 
 void chain_retain(lamina_chain_t* chain);
 void chain_release(lamina_chain_t* chain);
-
-struct ChainReleaser {
-  void operator()(lamina_chain_t* chain) const { chain_release(chain); }
-};
-using ChainReference = std::unique_ptr<lamina_chain_t, ChainReleaser>;
-
-inline ChainReference share(lamina_chain_t* chain) {
-  if (chain != nullptr) chain_retain(chain);
-  return ChainReference(chain);
-}
 
 using String = std::basic_string<char, std::char_traits<char>, StlAllocator<char>>;
 
@@ -37,11 +28,9 @@ struct LinkPlan {
   uint32_t device;
 };
 
-const lamina_host_allocator_t& default_host_allocator();
-
 }  // namespace lamina::loader
 
-struct lamina_chain_t : lamina_allocator_t {
+struct lamina_chain_t : lamina::loader::ChainLink {
  public:
   // Throws if the plugin fails. `beneath` is NULL for a driver.
   static lamina::loader::ChainReference create(lamina_chain_t* beneath,
@@ -60,13 +49,11 @@ struct lamina_chain_t : lamina_allocator_t {
 
   lamina_chain_t* beneath() const { return beneath_.get(); }
   lamina::loader::Device& device() const { return *device_; }
-  lamina::loader::StreamSet& streams() const { return device_->streams; }
-  bool inherited() const { return birth_.inherited(); }
+  bool inherited() const { return generation_.inherited(); }
   lamina::HostMemory memory() const { return &memory_; }
   std::span<const lamina_heap_t> heaps() const { return heaps_; }
   // What a zeroed request resolves to, if any heap serves it.
   const std::optional<lamina_request_t>& plain_request() const { return plain_request_; }
-  lamina::loader::DelayedFrees& delayed_frees() { return delayed_frees_; }
 
   template <class Table>
   lamina::Capability<Table> capability() const {
@@ -80,16 +67,20 @@ struct lamina_chain_t : lamina_allocator_t {
 
  private:
   void start(const lamina::loader::LinkPlan& plan);
+  void start_driver();
+  void start_layer();
 
   lamina_host_allocator_t memory_;
-  lamina::loader::Birth birth_;
+  lamina::loader::ForkGeneration generation_;
   lamina::loader::ChainReference beneath_;
   lamina::Owned<lamina::loader::Device> own_device_;  // only the driver's link has one
   lamina::loader::Device* device_;
   lamina_allocator_vtable_t vtable_{};
+  decltype(vtable_.free) plugin_free_ = nullptr;  // set if `vtable_.free` wraps it
+  bool frees_to_driver_ = true;                   // no link from here down keeps a freed block
+  bool is_ready_ = false;                         // the reclaimer knows it
   lamina::Vector<lamina_heap_t> heaps_;
   std::optional<lamina_request_t> plain_request_;
-  lamina::loader::DelayedFrees delayed_frees_;
   std::atomic<uint32_t> references_{1};
   lamina::loader::Postponed destruction_;
   const char* name_;

@@ -23,7 +23,7 @@ std::string choose_driver() {
     lamina_status_t status = plugin_find(name, &plugin);
     const bool installed = status != LAMINA_NOT_FOUND;
     if (uint32_t count = 0; status == LAMINA_OK && plugin->count_devices != nullptr) {
-      status = explained(plugin->count_devices(&count));
+      status = ensure_message([&] { return plugin->count_devices(&count); });
     }
     if (status == LAMINA_OK) return name;
     if (installed && status != LAMINA_UNAVAILABLE) {
@@ -82,7 +82,7 @@ uint32_t take_device(const lamina_plugin_t& driver, std::vector<lamina_option_t>
   const auto device = static_cast<uint32_t>(Options(given).count(kDeviceKey, otherwise, INT32_MAX));
   std::erase_if(options, [](auto& option) { return std::string_view(option.key) == kDeviceKey; });
   uint32_t count = 0;
-  check(explained(driver.count_devices(&count)));
+  check(ensure_message([&] { return driver.count_devices(&count); }));
   if (device < count) return device;
   throw Error(LAMINA_OUT_OF_RANGE, "there is no device ", device, "; it has ", count,
               ", numbered from 0");
@@ -115,10 +115,10 @@ ChainReference build(std::vector<LinkSpec>& links, const lamina_chain_options_t&
     throw Error(LAMINA_INVALID_ARGUMENT, "the chain has ", links.size(), " links; the limit is ",
                 kMostLinks);
   }
-  if (options.base != nullptr && options.base->inherited()) check(Birth::refuse());
+  if (options.base != nullptr && options.base->inherited()) check(refuse_inherited());
   const lamina_host_allocator_t* memory = options.host_allocator;
   if (memory == nullptr) {
-    memory = options.base != nullptr ? options.base->memory() : &default_host_allocator();
+    memory = options.base != nullptr ? options.base->memory() : &kMallocMemory;
   }
   if (memory->allocate == nullptr || memory->free == nullptr) {
     throw Error(LAMINA_INVALID_ARGUMENT, "a host allocator needs both `allocate` and `free`");

@@ -42,7 +42,7 @@ std::string exhaustion_text(lamina_chain_t& chain, const lamina_request_t& reque
           concat("\n  the budget is ", format_size(allowed), ", with ", format_size(used), " used");
     }
   }
-  if (chain.streams().gate().capturing()) {
+  if (chain.device().gate().capturing()) {
     return text + "\n  idle memory cannot be given back during graph capture";
   }
   uint64_t free = 0;
@@ -62,7 +62,7 @@ void chain_query(lamina_chain_t* chain, lamina_chain_info_t* out_info) {
                            .fallbacks = chain->fallbacks(),
                            .upstream = chain->beneath(),
                            .device = chain->device().index};
-  chain->streams().report_waits(info);
+  chain->device().timeline().report_waits(info);
   write_sized(info, out_info);
 }
 

@@ -69,9 +69,9 @@ bool choose_best_heap(std::span<const lamina_heap_t> heaps, lamina_request_t& re
   return true;
 }
 
-// Host memory that the device can reach stands in for the device's own that is open to the host.
-[[gnu::cold]] bool choose_lesser_heap(std::span<const lamina_heap_t> heaps,
-                                      lamina_request_t& request) {
+// Drops DEVICE_LOCAL if no heap is also HOST_VISIBLE.
+[[gnu::cold]] bool choose_fallback_heap(std::span<const lamina_heap_t> heaps,
+                                        lamina_request_t& request) {
   if (!has_all(request.memory_type, kLocalToDevice | LAMINA_MEMORY_HOST_VISIBLE)) return false;
   request.memory_type &= ~kLocalToDevice;
   return choose_best_heap(heaps, request);
@@ -122,7 +122,7 @@ bool wants_export(const lamina_request_t& request) {
 // A descriptor comes first, because its importer outlives the exporter.
 [[gnu::cold]] void choose_export_type(std::span<const lamina_heap_t> heaps,
                                       lamina_request_t& request) {
-  for (const auto choose : {&choose_best_heap, &choose_lesser_heap}) {
+  for (const auto choose : {&choose_best_heap, &choose_fallback_heap}) {
     for (const uint32_t type : {LAMINA_EXTERNAL_FD, LAMINA_EXTERNAL_IPC_HANDLE}) {
       lamina_request_t trial = request;
       trial.export_type = type;
@@ -143,7 +143,7 @@ lamina_status_t resolve_fully(std::span<const lamina_heap_t> heaps, const lamina
   if (wants_export(out) && out.export_type == 0) choose_export_type(heaps, out);
   if (!choose_best_heap(heaps, out)) {
     const lamina_request_t wanted = out;
-    if (!choose_lesser_heap(heaps, out)) return report_no_heap(wanted);
+    if (!choose_fallback_heap(heaps, out)) return report_no_heap(wanted);
   }
   out.alignment = std::max({out.alignment, heaps[out.heap].min_alignment, uint64_t{1}});
   return LAMINA_OK;

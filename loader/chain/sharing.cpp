@@ -110,8 +110,9 @@ lamina_status_t span_export(lamina_chain_t* chain, const lamina_span_t* span, ui
                 LAMINA_CAPABILITY_SHARING);
   }
   lamina_external_t made{};
+  const PluginCall call;
   if (const auto status = sharing->export_span(sharing.context, span, types, &made)) {
-    return explained(status);
+    return call.ensure_message(status);
   }
   if (made.type == LAMINA_EXTERNAL_FD) made.file_id = file_id_of(made.fd);
   made.checksum = checksum_of(made);

@@ -1,4 +1,5 @@
-// Memory that leaves the process or enters it: the seal on an export, and the checks on an import.
+// Memory that leaves the process or enters it: the checksum of an export, and the checks on an
+// import.
 #pragma once
 
 #include <lamina/lamina.h>

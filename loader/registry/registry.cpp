@@ -28,24 +28,29 @@ struct Entry {
   std::string path;
 };
 
+// `mutex` protects `entries`. It is never held while a plugin's code runs.
 struct Registry {
   std::mutex mutex;
   std::map<std::string, Entry> entries;  // by name, or by path for those that a spec named so
   fs::path own_folder;
 };
 
-// Never destroyed, since static destructors may still make chains.
-Registry& registry = *new Registry;
+// Made on first use and never destroyed, since static constructors and destructors may make chains.
+Registry& registry() {
+  static Registry* const only = [] {
+    Dl_info self{};
+    dladdr(&kFilePrefix, &self);
+    std::error_code ignored;
+    const fs::path library = fs::canonical(self.dli_fname, ignored);
+    const auto unlock = [] { registry().mutex.unlock(); };
+    pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
+    return new Registry{.own_folder = library.parent_path() / "lamina"};
+  }();
+  return *only;
+}
 
-// At load, because the library's path may be relative to a directory that the host then leaves.
-[[maybe_unused]] const bool prepared = [] {
-  Dl_info self{};
-  dladdr(&kFilePrefix, &self);
-  std::error_code ignored;
-  registry.own_folder = fs::canonical(self.dli_fname, ignored).parent_path() / "lamina";
-  const auto unlock = [] { registry.mutex.unlock(); };
-  return pthread_atfork([] { registry.mutex.lock(); }, unlock, unlock) == 0;
-}();
+// At load at the latest: the library's path may be relative to a directory that the host leaves.
+[[maybe_unused]] const Registry& made_at_load = registry();
 
 bool is_plain_name(std::string_view name) {
   return !name.empty() && name != kAutoDriver &&
@@ -66,7 +71,7 @@ std::vector<fs::path> search_folders() {
       if (!folder.empty()) folders.emplace_back(folder);
     }
   }
-  if (registry.own_folder.is_absolute()) folders.push_back(registry.own_folder);
+  if (registry().own_folder.is_absolute()) folders.push_back(registry().own_folder);
   return folders;
 }
 
@@ -88,8 +93,8 @@ std::map<std::string, fs::path> plugin_files() {
 std::set<std::string> all_names() {
   std::set<std::string> names;
   for (const auto& file : plugin_files()) names.insert(file.first);
-  const std::lock_guard lock(registry.mutex);
-  for (const auto& entry : registry.entries) {
+  const std::lock_guard lock(registry().mutex);
+  for (const auto& entry : registry().entries) {
     if (is_plain_name(entry.first)) names.insert(entry.first);
   }
   return names;
@@ -144,15 +149,15 @@ Entry load(const fs::path& file) {
 }
 
 const Entry* known(const std::string& name) {
-  const std::lock_guard lock(registry.mutex);
-  const auto found = registry.entries.find(name);
-  return found != registry.entries.end() ? &found->second : nullptr;
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().entries.find(name);
+  return found != registry().entries.end() ? &found->second : nullptr;
 }
 
 // Returns the entry that has the name, and whether it is the new one.
 std::pair<const Entry*, bool> add(const std::string& name, Entry entry) {
-  const std::lock_guard lock(registry.mutex);
-  const auto [place, added] = registry.entries.emplace(name, std::move(entry));
+  const std::lock_guard lock(registry().mutex);
+  const auto [place, added] = registry().entries.emplace(name, std::move(entry));
   if (added && is_plain_name(name)) place->second.plugin.name = place->first.c_str();
   return {&place->second, added};
 }
@@ -182,7 +187,7 @@ const Entry& find_entry(const std::string& name) {
   for (const std::string& other : all_names()) names += concat(names.empty() ? "" : ", ", other);
   throw Error(LAMINA_NOT_FOUND, "no plugin is named '", name, "'; add the folder of ", kFilePrefix,
               name, kFileSuffix, " to LAMINA_PLUGIN_PATH, or use one of: ",
-              names.empty() ? concat("(none in ", registry.own_folder.string(), ")") : names);
+              names.empty() ? concat("(none in ", registry().own_folder.string(), ")") : names);
 }
 
 }  // namespace

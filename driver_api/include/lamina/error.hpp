@@ -86,6 +86,8 @@ lamina_status_t guard(Body&& body) noexcept {
     return api().fail(LAMINA_OUT_OF_HOST_MEMORY, "out of host memory for Lamina's bookkeeping");
   } catch (const std::exception& error) {
     return api().fail(LAMINA_INTERNAL, error.what());
+  } catch (...) {
+    return api().fail(LAMINA_INTERNAL, "an exception was thrown that is no std::exception");
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 #include <memory>
 #include <new>
 #include <utility>
@@ -13,6 +14,11 @@
 namespace lamina {
 
 using HostMemory = const lamina_host_allocator_t*;
+
+// Plain `malloc` and `free`. Hidden, so that no two libraries share it.
+[[gnu::visibility("hidden")]] inline constexpr lamina_host_allocator_t kMallocMemory = {
+    nullptr, [](void*, size_t size) { return std::malloc(size); },
+    [](void*, void* pointer, size_t) { std::free(pointer); }};
 
 // For standard containers: `Vector<int> numbers(host_memory);`.
 template <class T>
@@ -61,8 +67,10 @@ struct HostDeleter {
   void operator()(T* object) const {
     // Copied first, because the object may be what keeps the allocator's description alive.
     const lamina_host_allocator_t allocator = *memory;
+    // The memory goes back even if the destructor throws.
+    const auto free = [&](void* bytes) { allocator.free(allocator.user, bytes, sizeof(T)); };
+    const std::unique_ptr<void, decltype(free)> storage(object, free);
     object->~T();
-    allocator.free(allocator.user, object, sizeof(T));
   }
   HostMemory memory = nullptr;
 };

@@ -22,7 +22,11 @@
  * R7 Capture. Between `capture_begin` and `capture_end` nothing queries the device, waits for it
  *    or frees to it. The fence calls and the loader see to that for layers that use them.
  * R8 Exhaustion. Running out is the plain code LAMINA_OUT_OF_MEMORY and leaves nothing behind. The
- *    loader waits for delayed frees, trims from the outside in, and tries once more.
+ *    loader then reclaims in stages, and tries again after each: it completes the driver's delayed
+ *    frees and waits for those in flight; trims the chain from the outside in; trims the driver's
+ *    other chains, except held pools; and runs the hosts' callbacks. It repeats this for as long as
+ *    that makes progress, and meanwhile holds back new allocations, so that other threads cannot
+ *    starve a request that fits. It reclaims nothing during capture.
  * R9 Lifetime. Anything may be released in any order, from any thread. Libraries stay loaded, and
  *    no static destructor calls a driver. In a forked child, inherited chains ignore frees and
  *    refuse allocations.
@@ -32,7 +36,9 @@
  *
  * Unless its comment says otherwise, any thread may make any call at any time, pointer arguments
  * are borrowed for the call and must not be NULL, and a failed call changes nothing but its `out_`
- * arguments.
+ * arguments. That includes the time before liblamina's static constructors have run, and a plugin's
+ * `create`. From its other slots a plugin gets memory through its upstream, not through the hosts'
+ * calls on its own driver, since those may trim it.
  */
 #ifndef LAMINA_LAMINA_H_
 #define LAMINA_LAMINA_H_
@@ -253,7 +259,7 @@ typedef struct lamina_block_t {
 
 /* The loader owns stream objects, and keeps their memory valid as long as their driver lives, so
  * layers store the pointers without counting them. An object is given to a new stream only after
- * all of its earlier fences have passed.
+ * all of its earlier fences have passed, though blocks of the old stream may still be live.
  *
  * `native` may be used during an `allocate` or a transfer that was passed the stream. Anywhere
  * else, `free` included, the native stream may be gone: use it only under `stream_pin`. */
@@ -271,6 +277,18 @@ typedef struct lamina_fence_t {
   lamina_stream_t* stream;
   uint64_t epoch;
 } lamina_fence_t;
+
+/* A free that a plugin can complete only behind a fence. See `delay_free`. */
+typedef struct lamina_delayed_free_t {
+  lamina_fence_t fence;
+  lamina_stream_t* home; /* may take the memory back behind a device-side wait; may be NULL */
+  uint64_t size;
+  /* Called once, on any thread. The fence precedes `stream`, which is the host stream or `home`. */
+  lamina_status_t (*complete)(void* context, void* cookie, lamina_stream_t* stream);
+  void* context;
+  void* cookie;
+  uint64_t reserved[4];
+} lamina_delayed_free_t;
 
 /* ---- Statistics ------------------------------------------------------------------------------ */
 
@@ -499,6 +517,9 @@ typedef struct lamina_streams_table_t {
   lamina_status_t (*wait_event)(void* context, void* event, void* stream);
   lamina_status_t (*query_event)(void* context, void* event);
   lamina_status_t (*synchronize_event)(void* context, void* event);
+  /* Optional, and not in 0.1.0. Sets `out_captured` to 1 if work on `stream` now goes into a graph,
+   * and otherwise to 0. It is called during capture, and must not disturb one. */
+  lamina_status_t (*query_capture)(void* context, void* stream, uint32_t* out_captured);
 } lamina_streams_table_t;
 
 /* Moving bytes. A call with a stream is queued on it; on the host stream it is done on return, and
@@ -613,8 +634,8 @@ typedef struct lamina_extent_t {
   uint64_t reserved[2];
 } lamina_extent_t;
 
-/* Offered by allocators that keep books. The extents are disjoint, and their sizes add up to the
- * bytes held, apart from those idle in a vendor's pool. `visit` must not call the chain. */
+/* Offered by allocators that track their memory. The extents are disjoint, and their sizes add up
+ * to the bytes held, apart from those idle in a vendor's pool. `visit` must not call the chain. */
 #define LAMINA_CAPABILITY_WALK "lamina.walk"
 typedef struct lamina_walk_table_t {
   uint64_t struct_size;
@@ -671,7 +692,7 @@ typedef struct lamina_findings_table_t {
   lamina_status_t (*check)(void* context);
   /* Reports each live block as a leak. */
   void (*report_leaks)(void* context);
-  /* For hosts that keep their own books by address: reports a free that matched no block of that
+  /* For hosts that track their blocks by address: reports a free that matched no block of that
    * size. `size` is 0 if the caller gave none. */
   void (*report_bad_free)(void* context, uint64_t device_address, uint64_t size);
 } lamina_findings_table_t;
@@ -768,8 +789,14 @@ typedef struct lamina_buffer_info_t {
   const uint64_t* shape;
   uint32_t rank;
   uint32_t reserved;
-  lamina_stream_t* stream; /* it was allocated on; valid while the buffer has its memory */
+  /* It was allocated on this. Once that stream is closed, the object may stand for a later one. */
+  lamina_stream_t* stream;
 } lamina_buffer_info_t;
+
+/* Asks the host to free what it can do without, because `request` cannot be served (R8). Returns 1
+ * if it may have freed anything. It runs on the thread that ran out, perhaps on several at once,
+ * with no lock held. It may call Lamina; an allocation that it makes runs no callbacks. */
+typedef uint32_t (*lamina_reclaim_fn)(void* user, const lamina_request_t* request);
 
 /* ---- The loader ------------------------------------------------------------------------------ */
 
@@ -820,7 +847,8 @@ typedef struct lamina_api_t {
   lamina_status_t (*chain_create_list)(const char* const* specs, uint32_t spec_count,
                                        const lamina_chain_options_t* options,
                                        lamina_chain_t** out_chain);
-  /* The chain behind `lamina_malloc`, made on first use. It is borrowed, and never destroyed. */
+  /* The chain behind `lamina_malloc`, made on first use. It is borrowed, and never destroyed.
+   * LAMINA_FAILED_PRECONDITION in a `create` that this very chain is waiting for. */
   lamina_status_t (*chain_default)(uint32_t device, lamina_chain_t** out_chain);
   void (*chain_retain)(lamina_chain_t* chain);
   /* Accepts NULL. The last release gives memory back, so it may block. */
@@ -843,23 +871,25 @@ typedef struct lamina_api_t {
   /* Waits for delayed frees, then trims each link to `target_bytes`, outermost first. Does nothing
    * during capture. The trims of one driver's chains run one at a time. */
   lamina_status_t (*chain_trim)(lamina_chain_t* chain, uint64_t target_bytes);
-  /* Waits for the whole device, and completes delayed frees. Fails during capture. */
+  /* Waits for the whole device, and completes the delayed frees of every chain on the driver. Fails
+   * during capture. */
   lamina_status_t (*chain_synchronize)(lamina_chain_t* chain);
   /* Bracket graph capture on any stream of the chain's driver (R7). They nest. */
   lamina_status_t (*capture_begin)(lamina_chain_t* chain);
   lamina_status_t (*capture_end)(lamina_chain_t* chain);
 
-  /* -- Blocks, for hosts that keep their own books. The host keeps the chain alive for them. -- */
+  /* -- Blocks, for hosts with their own bookkeeping. The host keeps the chain alive for them. -- */
 
-  /* As the `allocate` slot, after resolving the request, and with R8's second try. Size 0 gives a
-   * zeroed block, which may be freed. */
+  /* As the `allocate` slot, after resolving the request, and with R8's further tries. Size 0 gives
+   * a zeroed block, which may be freed. */
   lamina_status_t (*block_allocate)(lamina_chain_t* chain, const lamina_request_t* request,
                                     lamina_stream_t* stream, lamina_block_t* out_block);
   /* As the `free` slot. */
   lamina_status_t (*block_free)(lamina_chain_t* chain, const lamina_block_t* block,
                                 lamina_stream_t* stream);
   /* The same, but delayed until the work now on `other_streams` has passed. It does not block,
-   * except to wait for the device once much memory hangs on streams that are not registered. */
+   * except to wait for the device once much memory hangs on streams that are not registered.
+   * `other_streams` may be those of another driver, which then lives until the free is done. */
   lamina_status_t (*block_free_after)(lamina_chain_t* chain, const lamina_block_t* block,
                                       lamina_stream_t* stream,
                                       lamina_stream_t* const* other_streams, uint32_t other_count);
@@ -882,7 +912,7 @@ typedef struct lamina_api_t {
   /* Ends one `stream_create` or `stream_register`. The last waits for the stream's work, so it
    * fails during capture. Blocks and buffers allocated on the stream may outlive it. */
   lamina_status_t (*stream_close)(lamina_stream_t* stream);
-  /* Wraps a handle that the host vouches for only during allocations and transfers. Unless it is
+  /* Wraps a handle that need be valid only during allocations and transfers. Unless it is
    * also registered, its blocks serve other streams only after a wait for the whole device, which
    * this call makes after every few handles that it has not seen before. */
   lamina_status_t (*stream_borrow)(lamina_chain_t* chain, void* native,
@@ -964,7 +994,8 @@ typedef struct lamina_api_t {
   lamina_status_t (*buffer_write)(lamina_buffer_t* buffer, uint64_t offset, const void* source,
                                   uint64_t size);
   /* Fill and copy are queued on `stream`, behind each buffer's allocating stream but not its
-   * others, and declare that use. */
+   * others, and declare that use. On a stream that is being captured, that order is the host's job.
+   * During any other capture they fail with LAMINA_FAILED_PRECONDITION if it cannot be had. */
   lamina_status_t (*buffer_fill)(lamina_buffer_t* buffer, uint64_t offset, uint64_t size,
                                  uint32_t pattern, uint32_t pattern_size, lamina_stream_t* stream);
   /* The ranges must not overlap. Buffers of different drivers copy on the host stream only. */
@@ -988,6 +1019,34 @@ typedef struct lamina_api_t {
   /* Binds what it finds. LAMINA_INCOMPATIBLE, with their names, if required symbols are missing. */
   lamina_status_t (*library_bind)(const lamina_library_t* library, const lamina_symbol_t* symbols,
                                   uint32_t symbol_count);
+
+  /* The table of 0.1.0 ends here. Test LAMINA_HAS_FIELD before using what follows. */
+
+  /* -- Reclaiming, for hosts -- */
+
+  /* Adds a last stage to R8, for every chain on the driver. Callbacks run in the order added. */
+  lamina_status_t (*reclaim_callback_add)(lamina_chain_t* chain, lamina_reclaim_fn callback,
+                                          void* user);
+  /* Waits for its calls that are under way, so the callback must not remove itself. */
+  lamina_status_t (*reclaim_callback_remove)(lamina_chain_t* chain, lamina_reclaim_fn callback,
+                                             void* user);
+
+  /* -- Reclaiming, for plugins. The first three may run this allocator's `complete` functions, so
+   *    call them without the locks that those take. -- */
+
+  /* Queues a free until one of the next two calls, or until the loader needs the memory; always
+   * before `trim` and `destroy`. It blocks as `block_free_after` does, and also if there is no host
+   * memory to queue the free. If that wait fails, `complete` is never called. */
+  lamina_status_t (*delay_free)(const lamina_allocator_t* self, const lamina_delayed_free_t* free);
+  /* Without blocking, completes this allocator's delayed frees whose fence has passed, and those
+   * whose `home` is `waiter` if `fence_order` can put that behind the fence. */
+  lamina_status_t (*collect_frees)(const lamina_allocator_t* self, lamina_stream_t* waiter);
+  /* Waits for them and completes them. LAMINA_NOT_READY if a capture prevents that. */
+  lamina_status_t (*await_frees)(const lamina_allocator_t* self);
+  /* Returns 0 during capture. Otherwise returns 1, and `capture_begin` waits until the matching
+   * `capture_allow`. Unlike `is_capturing`, the answer cannot go stale. They nest. */
+  uint32_t (*capture_exclude)(const lamina_allocator_t* self);
+  void (*capture_allow)(const lamina_allocator_t* self);
 } lamina_api_t;
 
 /* The one symbol that a host needs. Returns NULL if the library does not speak `abi_version`. */
@@ -1007,7 +1066,7 @@ LAMINA_EXPORT void* lamina_malloc(size_t size, int device, void* stream);
 /* Frees after the work on `stream` and on the allocating stream. `pointer` may be NULL, and `size`
  * 0. A pointer that is no live block is left alone, with the cause in `lamina_last_error`. */
 LAMINA_EXPORT void lamina_free(void* pointer, size_t size, int device, void* stream);
-/* Vouches that `stream` lives until it is unregistered, so that its memory can serve other streams
+/* Promises that `stream` lives until it is unregistered, so that its memory can serve other streams
  * without a wait on the host. Both return a lamina_status_t. */
 LAMINA_EXPORT int lamina_register_stream(int device, void* stream);
 LAMINA_EXPORT int lamina_unregister_stream(int device, void* stream);

@@ -9,7 +9,7 @@
 //   lamina_capability_t query_capability(const char* id);
 //   static lamina_status_t count_devices(uint32_t& out);  // drivers
 //
-// The constructor and the members that return a status may throw.
+// Any of them may throw. One that returns no status then gives a zeroed result.
 #pragma once
 
 #include <lamina/lamina.h>
@@ -67,6 +67,12 @@ bool is_capability(const char* id) {
   return std::string_view(id) == kCapabilityId<Table>;
 }
 
+// The `query_capture` of a driver that has no graphs.
+inline lamina_status_t never_captured(void* /*context*/, void* /*stream*/, uint32_t* out_captured) {
+  *out_captured = 0;
+  return LAMINA_OK;
+}
+
 namespace detail {
 
 template <auto Member>
@@ -78,8 +84,12 @@ struct Slot<Member> {
     const auto body = [&] { return (static_cast<Class*>(context)->*Member)(arguments...); };
     if constexpr (std::is_same_v<Result, lamina_status_t>) {
       return guard(body);
+    } else if constexpr (std::is_void_v<Result>) {
+      guard(body);
     } else {
-      return body();
+      Result result{};
+      guard([&] { result = body(); });
+      return result;
     }
   }
 };
@@ -104,7 +114,7 @@ constexpr lamina_allocator_vtable_t make_vtable() {
   vtable.struct_size = sizeof(vtable);
   vtable.destroy = [](Self self) {
     auto* instance = static_cast<Instance<T>*>(self->state);
-    HostDeleter<Instance<T>>{instance->memory}(instance);
+    guard([&] { HostDeleter<Instance<T>>{instance->memory}(instance); });
   };
   if constexpr (requires { &T::allocate; }) {
     vtable.allocate = [](Self self, const lamina_request_t* request, lamina_stream_t* stream,
@@ -129,12 +139,14 @@ constexpr lamina_allocator_vtable_t make_vtable() {
   }
   if constexpr (requires { &T::query_statistics; }) {
     vtable.query_statistics = [](Self self, uint32_t flags, lamina_statistics_t* out) {
-      Instance<T>::of(self).query_statistics(flags, *out);
+      guard([&] { Instance<T>::of(self).query_statistics(flags, *out); });
     };
   }
   if constexpr (requires { &T::query_capability; }) {
     vtable.query_capability = [](Self self, const char* id) {
-      return Instance<T>::of(self).query_capability(id);
+      lamina_capability_t found{};
+      guard([&] { found = Instance<T>::of(self).query_capability(id); });
+      return found;
     };
   }
   return vtable;
@@ -180,14 +192,19 @@ constexpr lamina_plugin_t describe(uint32_t kind, const char* name, const char* 
 
 }  // namespace lamina
 
-// Defines a library's entry point: `LAMINA_PLUGIN(lamina::describe<Mine>(...))`. A loader whose
-// table is shorter than this header's is refused, since any of its slots may be called.
-#define LAMINA_PLUGIN(...)                                                           \
-  extern "C" const lamina_plugin_t* lamina_plugin_entry(const lamina_api_t* api) {   \
-    static constexpr lamina_plugin_t kPlugin = __VA_ARGS__;                          \
-    if (api->abi_version != LAMINA_ABI_VERSION || api->struct_size < sizeof(*api)) { \
-      return nullptr;                                                                \
-    }                                                                                \
-    lamina::use_api(api);                                                            \
-    return &kPlugin;                                                                 \
+// Defines a library's entry point: `LAMINA_PLUGIN(lamina::describe<Mine>(...))`. The plugin loads
+// in every release from 0.1.0 on, whose table ends with `library_bind`.
+#define LAMINA_PLUGIN(...) LAMINA_PLUGIN_USING(library_bind, __VA_ARGS__)
+
+// The same, for a plugin that uses later slots of the loader's table, up to `last_slot`. It refuses
+// a loader that lacks them.
+#define LAMINA_PLUGIN_USING(last_slot, ...)                                        \
+  extern "C" const lamina_plugin_t* lamina_plugin_entry(const lamina_api_t* api) { \
+    static constexpr lamina_plugin_t kPlugin = __VA_ARGS__;                        \
+    if (api->abi_version != LAMINA_ABI_VERSION ||                                  \
+        !LAMINA_HAS_FIELD(lamina_api_t, api, last_slot)) {                         \
+      return nullptr;                                                              \
+    }                                                                              \
+    lamina::use_api(api);                                                          \
+    return &kPlugin;                                                               \
   }

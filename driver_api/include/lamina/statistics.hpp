@@ -8,7 +8,7 @@
 
 namespace lamina {
 
-// Not thread-safe: update it under the lock that guards the allocator's books. Imported memory is
+// Not thread-safe: update it under the lock that guards the allocator's state. Imported memory is
 // left out, as the contract asks.
 class Statistics {
  public:

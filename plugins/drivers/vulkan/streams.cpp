@@ -76,6 +76,7 @@ lamina_capability_t Streams::capability() {
       .wait_event = slot<&Streams::wait_event>,
       .query_event = slot<&Streams::query_event>,
       .synchronize_event = slot<&Streams::synchronize_event>,
+      .query_capture = &never_captured,
   };
   return {&kTable, this};
 }

@@ -6,7 +6,6 @@
 #include "bypass.hpp"
 #include "paged_heap.hpp"
 #include "slab_heap.hpp"
-#include "strays.hpp"
 
 namespace lamina::arena {
 namespace {
@@ -60,8 +59,6 @@ class Arena {
 
   ~Arena() {
     if (hold_ && books_.statistics.held_bytes() != 0) wait_for_launches();
-    const std::lock_guard lock(books_.lock);
-    strays_.wait(books_);
   }
 
   lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
@@ -106,21 +103,26 @@ class Arena {
     if (record->region == nullptr) [[unlikely]]
       return bypass_.free(record, stream);
     auto* range = static_cast<Range*>(record);
-    const std::lock_guard lock(books_.lock);
+    std::unique_lock lock(books_.lock);
     const lamina_fence_t fence = api().fence_mark(stream);
     books_.statistics.freed(block);
-    if (stream == range->region->stream || stream == LAMINA_HOST_STREAM) [[likely]] {
+    lamina_stream_t* home = range->region->stream;
+    if (stream == home || stream == LAMINA_HOST_STREAM) [[likely]] {
       range->region->heap->release(range, fence.epoch);
-    } else {
-      strays_.add(range, fence);
+      return LAMINA_OK;
     }
-    return LAMINA_OK;
+    range->state = Range::State::kDelayed;
+    ++delayed_frees_;
+    lock.unlock();
+    const lamina_delayed_free_t delayed{fence, home, block.span.size, slot<&Arena::complete_free>,
+                                        this,  range};
+    return api().delay_free(books_.self, &delayed);
   }
 
   lamina_status_t trim(uint64_t target_bytes) {
     const std::lock_guard lock(books_.lock);
     if (books_.statistics.held_bytes() <= target_bytes) return LAMINA_OK;
-    lamina_status_t status = strays_.wait(books_);
+    lamina_status_t status = LAMINA_OK;
     for (const HeapEntry& entry : heaps_) keep_first(status, entry.heap->trim(target_bytes));
     return status;
   }
@@ -189,10 +191,27 @@ class Arena {
     return nullptr;
   }
 
+  // A range that was freed on another stream than its region's goes back behind that stream's work.
+  lamina_status_t complete_free(void* cookie, lamina_stream_t* stream) {
+    auto* range = static_cast<Range*>(cookie);
+    const std::lock_guard lock(books_.lock);
+    --delayed_frees_;
+    range->region->heap->release(range, api().fence_mark(stream).epoch);
+    return LAMINA_OK;
+  }
+
+  // Returns whether there were any to collect. Releases the lock for a while.
+  bool collect_frees(lamina_stream_t* stream) {
+    if (delayed_frees_ == 0) return false;
+    const Unlocked unlocked(books_);
+    api().collect_frees(books_.self, books_.device_waits ? stream : LAMINA_HOST_STREAM);
+    return true;
+  }
+
   [[gnu::noinline]] lamina_status_t obtain(const HeapEntry& entry, lamina_request_t request,
                                            uint64_t size, lamina_stream_t* stream, Range*& out,
                                            bool& out_grew) {
-    if (strays_.collect(books_, stream)) out = entry.heap->reuse(size, stream);
+    if (collect_frees(stream)) out = entry.heap->reuse(size, stream);
     if (out != nullptr) return LAMINA_OK;
     request.alignment = entry.quantum;
     return entry.heap->obtain(request, size, stream, out, out_grew);
@@ -203,7 +222,7 @@ class Arena {
     if (request.place == nullptr) throw Error(LAMINA_INVALID_ARGUMENT, "the request has no place");
     const HeapEntry& entry = heaps_[request.heap];
     const std::lock_guard lock(books_.lock);
-    strays_.collect(books_, stream);
+    collect_frees(stream);
     Range* range =
         entry.slabs->claim(slice(*request.place, 0, align_up(request.size, entry.quantum)),
                            std::max(request.alignment, entry.quantum), stream);
@@ -222,7 +241,8 @@ class Arena {
     if (waited == LAMINA_NOT_READY || books_.capturing()) return LAMINA_OK;
     if (waited != LAMINA_OK) return waited;
     const std::lock_guard lock(books_.lock);
-    lamina_status_t status = strays_.wait(books_);
+    collect_frees(LAMINA_HOST_STREAM);
+    lamina_status_t status = LAMINA_OK;
     for (const HeapEntry& entry : heaps_) keep_first(status, entry.slabs->release_idle(0));
     return status;
   }
@@ -237,7 +257,7 @@ class Arena {
 
   Books books_;
   Bypass bypass_;
-  Strays strays_;
+  size_t delayed_frees_ = 0;
   bool hold_ = false;
   Vector<HeapEntry> heaps_;
 };
@@ -258,6 +278,7 @@ constexpr std::array kOptions = {
 }  // namespace
 }  // namespace lamina::arena
 
-LAMINA_PLUGIN(lamina::describe<lamina::arena::Arena>(
-    LAMINA_PLUGIN_LAYER, "arena", "splits and merges blocks, and moves idle pages",
-    lamina::arena::kOptions))
+LAMINA_PLUGIN_USING(collect_frees,
+                    lamina::describe<lamina::arena::Arena>(
+                        LAMINA_PLUGIN_LAYER, "arena",
+                        "splits and merges blocks, and moves idle pages", lamina::arena::kOptions))

@@ -28,16 +28,12 @@ struct Range : Record {
   enum class State : uint8_t {
     kLive,
     kFree,
-    kStray,  // freed on another stream than its region's, and not yet ordered behind that
+    kDelayed,  // freed on another stream than its region's, and not yet ordered behind that
   };
   struct Links {
     Range* left;
     Range* right;
     uint64_t largest;  // in an AgeTree, of this subtree
-  };
-  struct Stray {
-    Range* next;
-    lamina_fence_t fence;
   };
 
   uint64_t end() const { return offset + size; }
@@ -49,10 +45,7 @@ struct Range : Record {
   Range* before;
   Range* after;
   State state;
-  union {
-    Links links;  // while free: its place in an index
-    Stray stray;
-  };
+  Links links;  // while free: its place in an index
 };
 
 using RangePool = RecordPool<Range>;

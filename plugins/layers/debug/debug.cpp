@@ -1,11 +1,13 @@
 // The `debug` layer: finds misuse. Patterns are written in stream order, and read only once the
 // fence behind them has passed. The lock is never held while waiting for a stream or the upstream.
+// A call that may read or unmap memory first excludes capture, so none can begin halfway through.
+#include <chrono>
 #include <cinttypes>
 #include <cstdio>
+#include <lamina/guards.hpp>
 #include <lamina/plugin.hpp>
 #include <lamina/statistics.hpp>
 #include <mutex>
-#include <thread>
 
 #include "exit_report.hpp"
 #include "ledger.hpp"
@@ -44,7 +46,8 @@ class Debug {
   lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
                            lamina_block_t& out) {
     Record record{.stack = capture_stack(settings_.frames), .heap = request.heap};
-    const bool capturing = is_capturing();
+    const OutsideCapture outside_capture(self_);
+    const bool capturing = !outside_capture;
     lamina_status_t status = capturing ? LAMINA_OK : catch_up(stream);
     // To the upstream, a place that is quarantined here is still in use.
     if ((request.flags & LAMINA_REQUEST_PLACED) != 0) keep_first(status, trim(0));
@@ -68,6 +71,7 @@ class Debug {
   }
 
   lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream) {
+    const OutsideCapture outside_capture(self_);
     Lock lock(mutex_);
     Record* record = ledger_.claim(block, reporter_);
     if (record == nullptr) {
@@ -78,8 +82,9 @@ class Debug {
     if (wrong_size) reporter_.report(LAMINA_FINDING_WRONG_SIZE, *record, 0, block.span.size);
     statistics_.freed(record->block());
 
-    const lamina_status_t status =
-        record->block().flags != 0 ? release(*record, stream, lock) : hold(*record, stream, lock);
+    const lamina_status_t status = record->block().flags != 0
+                                       ? release(*record, stream, lock)
+                                       : quarantine(*record, stream, !outside_capture, lock);
     if (wrong_size)
       return api().fail(LAMINA_INVALID_ARGUMENT, "the block was freed with the wrong size");
     // A driver may need memory to fill or read. That loses a check, but must not fail a free.
@@ -88,11 +93,13 @@ class Debug {
   }
 
   lamina_status_t trim(uint64_t target_bytes) {
+    const OutsideCapture outside_capture(self_);
+    if (!outside_capture) return LAMINA_OK;
     Lock lock(mutex_);
     lamina_status_t status = LAMINA_OK;
     // A wait and a release for each block is the bound, because other threads may keep freeing.
     for (uint64_t steps = 2 * ledger_.held_count();
-         steps > 0 && statistics_.held_bytes() > target_bytes && !is_capturing(); --steps) {
+         steps > 0 && statistics_.held_bytes() > target_bytes; --steps) {
       if (ledger_.next_to_release() != nullptr) {
         keep_first(status, release_next(lock));
       } else if (ledger_.oldest_pending() != nullptr) {
@@ -120,25 +127,21 @@ class Debug {
   }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
-
-  bool is_capturing() const { return api().is_capturing(self_) != 0; }
+  using Lock = std::unique_lock<std::timed_mutex>;
 
   // Starts a freed block on its way to the quarantine.
-  lamina_status_t hold(Record& record, lamina_stream_t* stream, Lock& lock) {
-    const bool capturing = is_capturing();
+  lamina_status_t quarantine(Record& record, lamina_stream_t* stream, bool capturing, Lock& lock) {
     lamina_status_t status = LAMINA_OK;
     record.body_owed = patterns_.fills() && !capturing;
-    if (record.body_owed && (stream == LAMINA_HOST_STREAM || api().stream_pin(stream) != 0)) {
+    if (const StreamPin pin(stream); pin && record.body_owed) {
       status = patterns_.paint_freed(record, stream);
-      if (stream != LAMINA_HOST_STREAM) api().stream_unpin(stream);
     }
     ledger_.mark(record, stream);
     ledger_.advance(record, Stage::kPending);
     if (capturing) return status;
 
     keep_first(status, collect_finished());
-    while (!is_capturing()) {
+    for (;;) {
       if (ledger_.quarantine_overfull()) {
         keep_first(status, release_next(lock));
       } else if (ledger_.pending_bytes() > settings_.backlog) {
@@ -186,7 +189,6 @@ class Debug {
     const lamina_status_t status = api().fence_wait(fence);
     lock.lock();
     if (status == LAMINA_OK) return collect_finished();
-    if (status == LAMINA_NOT_READY) return LAMINA_OK;  // a capture began meanwhile
 
     // The device has failed, so the block goes back unread.
     Record* record = ledger_.oldest_pending();
@@ -217,7 +219,8 @@ class Debug {
   }
 
   lamina_status_t check_all() {
-    if (is_capturing()) {
+    const OutsideCapture outside_capture(self_);
+    if (!outside_capture) {
       return fail(LAMINA_FAILED_PRECONDITION, "memory cannot be checked during a graph capture");
     }
     Lock lock(mutex_);
@@ -250,11 +253,8 @@ class Debug {
 
   void report_at_exit() {
     // A handler that calls exit() holds the lock for good.
-    Lock lock(mutex_, std::defer_lock);
-    for (int tries = 0; !lock.try_lock(); ++tries) {
-      if (tries == 100) return;
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    const Lock lock(mutex_, std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+    if (!lock) return;
     constexpr uint64_t kMostListed = 32;
     Reporter to_stderr;  // whatever the host's handler uses has been destroyed by now
     const uint64_t count = report_live(to_stderr, kMostListed);
@@ -290,7 +290,7 @@ class Debug {
   Settings settings_;
   Patterns patterns_;
   Placer placer_;
-  std::mutex mutex_;  // guards reading patterns, and all that follows
+  std::timed_mutex mutex_;  // guards reading patterns, and all that follows
   Ledger ledger_;
   Reporter reporter_;
   Statistics statistics_;
@@ -300,6 +300,7 @@ class Debug {
 }  // namespace
 }  // namespace lamina::debug
 
-LAMINA_PLUGIN(lamina::describe<lamina::debug::Debug>(
-    LAMINA_PLUGIN_LAYER, "debug", "finds overruns, writes after free, bad frees and leaks",
-    lamina::debug::kOptions))
+LAMINA_PLUGIN_USING(capture_allow, lamina::describe<lamina::debug::Debug>(
+                                       LAMINA_PLUGIN_LAYER, "debug",
+                                       "finds overruns, writes after free, bad frees and leaks",
+                                       lamina::debug::kOptions))

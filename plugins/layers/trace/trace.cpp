@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cinttypes>
 #include <cstdio>
+#include <lamina/guards.hpp>
 #include <lamina/plugin.hpp>
 #include <lamina/statistics.hpp>
 #include <mutex>
@@ -32,12 +33,8 @@ struct Record {
 // clear of the vendors' special handles, and the host stream shares 0 with the null stream.
 uint64_t stream_label(lamina_stream_t* stream) {
   if (stream == LAMINA_HOST_STREAM) return 0;
-  bool is_null = false;
-  if (api().stream_pin(stream) != 0) {
-    is_null = stream->native == nullptr;
-    api().stream_unpin(stream);
-  }
-  return is_null ? 0 : (uint64_t{stream->index} + 1) << 8;
+  const StreamPin pin(stream);
+  return pin && stream->native == nullptr ? 0 : (uint64_t{stream->index} + 1) << 8;
 }
 
 // Asks the kernel once for each thread, and again in a forked child.

@@ -3,9 +3,8 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <lamina/address_table.hpp>
 #include <lamina/host.hpp>
-#include <mutex>
-#include <unordered_map>
 
 namespace lamina {
 
@@ -48,8 +47,7 @@ class Addresses {
         throw Error(LAMINA_UNSUPPORTED, "this memory of ", chain_.info().spec, " has no ",
                     side_ == kHost ? "host" : "device", " address; use buffers instead");
       }
-      const std::lock_guard lock(mutex_);
-      blocks_.emplace(address, block);
+      blocks_.insert(reinterpret_cast<uintptr_t>(address), block.span.size, block);
     } catch (...) {
       api().block_free(chain_.get(), &block, stream);
       throw;
@@ -60,12 +58,10 @@ class Addresses {
   // These interfaces free in destructors, so a failure is only printed.
   void free(void* address, lamina_stream_t* stream) noexcept {
     if (address == nullptr) return;
-    std::unique_lock lock(mutex_);
-    const auto entry = blocks_.extract(address);
-    lock.unlock();
-    if (!entry) {
+    const auto block = blocks_.take(reinterpret_cast<uintptr_t>(address));
+    if (!block) {
       std::fprintf(stderr, "lamina: %p is no live block of this resource\n", address);
-    } else if (api().block_free(chain_.get(), &entry.mapped(), stream) != LAMINA_OK) {
+    } else if (api().block_free(chain_.get(), &*block, stream) != LAMINA_OK) {
       std::fprintf(stderr, "lamina: %s\n", api().last_error());
     }
   }
@@ -74,8 +70,7 @@ class Addresses {
   Chain chain_;
   uint32_t memory_type_;
   Side side_;
-  std::mutex mutex_;
-  std::unordered_map<void*, lamina_block_t> blocks_;
+  AddressTable<lamina_block_t> blocks_;
 };
 
 }  // namespace detail

@@ -5,6 +5,7 @@
 #include <cuda/memory_resource>
 #include <cuda/stream_ref>
 #include <lamina/adapters/addresses.hpp>
+#include <lamina/guards.hpp>
 #include <memory>
 
 namespace lamina {
@@ -57,12 +58,8 @@ class CcclResource {
                            ::cuda::mr::device_accessible /*property*/) noexcept {}
 
  private:
-  using Loan = std::unique_ptr<lamina_stream_t, void (*)(lamina_stream_t*)>;
-
-  Loan borrow(::cuda::stream_ref stream) const {
-    lamina_stream_t* borrowed = nullptr;
-    check(api().stream_borrow(addresses_->chain().get(), stream.get(), &borrowed));
-    return {borrowed, api().stream_return};
+  BorrowedStream borrow(::cuda::stream_ref stream) const {
+    return {addresses_->chain().get(), stream.get()};
   }
 
   std::shared_ptr<detail::Addresses> addresses_;

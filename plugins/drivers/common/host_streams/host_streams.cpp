@@ -1,6 +1,5 @@
 #include "host_streams.hpp"
 
-#include <algorithm>
 #include <lamina/plugin.hpp>
 #include <list>
 #include <thread>
@@ -68,10 +67,12 @@ class HostStreams::Queue {
   std::thread worker_;
 };
 
-HostStreams::HostStreams(HostMemory memory) : memory_(memory), queues_(memory) { make_queue(); }
+HostStreams::HostStreams(HostMemory memory) : memory_(memory), queues_(memory), by_handle_(memory) {
+  make_queue();
+}
 
 HostStreams::~HostStreams() {
-  for (const auto& queue : queues_) queue->stop();
+  for (const auto& [id, queue] : queues_) queue->stop();
 }
 
 lamina_capability_t HostStreams::capability() {
@@ -90,23 +91,28 @@ lamina_capability_t HostStreams::capability() {
       slot<&HostStreams::wait_event>,
       slot<&HostStreams::query_event>,
       slot<&HostStreams::synchronize_event>,
+      &never_captured,
   };
   return {&kTable, this};
 }
 
 std::shared_ptr<HostStreams::Queue> HostStreams::make_queue() {
   const std::lock_guard lock(mutex_);
-  reserve_more(queues_);
-  queues_.push_back(std::allocate_shared<Queue>(StlAllocator<Queue>(memory_), *this, queues_made_));
+  auto queue = std::allocate_shared<Queue>(StlAllocator<Queue>(memory_), *this, queues_made_);
+  const auto by_handle = by_handle_.emplace(queue.get(), queue).first;
+  try {
+    queues_.emplace(queues_made_, queue);
+  } catch (...) {
+    by_handle_.erase(by_handle);
+    throw;
+  }
   ++queues_made_;
-  return queues_.back();
+  return queue;
 }
 
 const std::shared_ptr<HostStreams::Queue>& HostStreams::find(void* stream) {
-  if (stream == nullptr) return queues_.front();
-  for (const auto& queue : queues_) {
-    if (queue.get() == stream) return queue;
-  }
+  if (stream == nullptr) return queues_.begin()->second;
+  if (const auto found = by_handle_.find(stream); found != by_handle_.end()) return found->second;
   throw Error(LAMINA_INVALID_ARGUMENT,
               "the handle is no live stream of this CPU driver; pass NULL, or a stream it created");
 }
@@ -127,7 +133,8 @@ void HostStreams::destroy_stream(void* stream) {
     std::unique_lock lock(mutex_);
     const std::shared_ptr<Queue> queue = find(stream);
     queue->await(lock, queue->queued());
-    std::erase(queues_, queue);
+    queues_.erase(queue->id());
+    by_handle_.erase(stream);
     lock.unlock();
     queue->stop();
   });
@@ -158,11 +165,10 @@ lamina_status_t HostStreams::synchronize_device() {
   std::unique_lock lock(mutex_);
   // By id, since streams may come and go while the lock is released.
   for (uint64_t next = 0, end = queues_made_; next < end;) {
-    const auto found = std::find_if(queues_.begin(), queues_.end(),
-                                    [&](const auto& queue) { return queue->id() >= next; });
+    const auto found = queues_.lower_bound(next);
     if (found == queues_.end()) break;
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the wait may outlast the entry
-    const std::shared_ptr<Queue> queue = *found;
+    const std::shared_ptr<Queue> queue = found->second;
     queue->await(lock, queue->queued());
     next = queue->id() + 1;
   }

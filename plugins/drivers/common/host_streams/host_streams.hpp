@@ -6,7 +6,7 @@
 #include <array>
 #include <condition_variable>
 #include <cstring>
-#include <lamina/host_memory.hpp>
+#include <lamina/maps.hpp>
 #include <memory>
 #include <mutex>
 #include <type_traits>
@@ -75,7 +75,8 @@ class HostStreams {
   std::mutex mutex_;  // guards every queue and event
   std::condition_variable finished_task_;
   uint64_t queues_made_ = 0;
-  Vector<std::shared_ptr<Queue>> queues_;  // the first is the null stream
+  OrderedMap<uint64_t, std::shared_ptr<Queue>> queues_;  // by id; the first is the null stream
+  HashMap<void*, std::shared_ptr<Queue>> by_handle_;
 };
 
 }  // namespace lamina
