@@ -39,7 +39,6 @@ lamina_build_as_one_unit(lamina_pytorch)
 add_library(lamina_pytorch_allocator OBJECT allocator.cpp)
 target_link_libraries(lamina_pytorch_allocator PRIVATE lamina_pytorch)
 
-# As in PyTorch, the test never destroys a device, which the leak checker would report.
 lamina_add_test(pytorch SOURCES tests/device_test.cpp tests/callback_registry.cpp
-                LIBRARIES lamina_pytorch lamina_sim_control ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+                LIBRARIES lamina_pytorch lamina_sim_control)
 lamina_build_as_one_unit(pytorch_test)

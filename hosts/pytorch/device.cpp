@@ -52,19 +52,20 @@ Device::Device(DeviceIndex index, Chain shared, History& history, Observer on_ex
       own_budget_(budget()) {
   check(api().stream_register(shared_.get(), nullptr, &null_stream_));
   statistics_.max_split_size = -1;
+  check(api().reclaim_callback_add(shared_.get(), slot<&Device::reclaim>, this));
 }
 
 StreamUse Device::use(NativeStream native) {
   if (native.handle == nullptr) return {null_stream_};
-  lamina_stream_t* stream = nullptr;
-  if (!native.lasting) {
-    check(api().stream_borrow(shared_.get(), native.handle, &stream));
-    return {stream, {stream, api().stream_return}};
+  if (!native.owned_by_pytorch) {
+    auto borrowed = std::make_shared<BorrowedStream>(shared_.get(), native.handle);
+    return {borrowed->get(), std::move(borrowed)};
   }
   std::unique_lock lock(lock_);
   const auto known = registered_.find(native.handle);
   if (known != registered_.end()) return {known->second};
   lock.unlock();
+  lamina_stream_t* stream = nullptr;
   check(api().stream_register(shared_.get(), native.handle, &stream));
   lock.lock();
   registered_.emplace(native.handle, stream);
@@ -88,34 +89,33 @@ void* Device::allocate(size_t size, NativeStream stream) {
   allocation->context = history_.gather(RecordContext::STATE);
   allocation->home = use(stream);
   allocation->pool = pools_.route(stream.handle);
-  if (has_waiting_) [[unlikely]]
-    finish_waiting_frees(false);
   if (recording_) [[unlikely]] {
     const std::lock_guard lock(lock_);
     allocation->recorder = recorder_;
   }
   const lamina_request_t request{.size = align_up(std::min(size, LAMINA_MAX_SIZE), size_step_)};
   if (const auto status = obtain(*allocation, request)) [[unlikely]] {
-    recover(*allocation, request, status);
+    handle_failure(*allocation, request, status);
   }
   return add(std::move(allocation));
 }
 
-// The loader has already trimmed the chain. What is left to give back, only PyTorch knows of.
-void Device::recover(Allocation& allocation, const lamina_request_t& request,
-                     lamina_status_t status) {
-  if (status == LAMINA_OUT_OF_MEMORY) {
-    {
-      const std::lock_guard lock(lock_);
-      ++statistics_.num_alloc_retries;
-    }
-    auto* callbacks = c10::FreeCudaMemoryCallbacksRegistry();
-    for (const auto& name : callbacks->Keys()) callbacks->Create(name)->Execute();
-    finish_waiting_frees(true);
-    pools_.release_idle();
-    status = obtain(allocation, request);
-    if (status == LAMINA_OK) return;
+// The last stage of the device's reclaimer: what only PyTorch knows how to give back.
+uint32_t Device::reclaim(const lamina_request_t* /*request*/) {
+  // A pool that is only asked to lend what it has gains nothing from this.
+  if (!Segments::may_grow()) return 0;
+  {
+    const std::lock_guard lock(lock_);
+    ++statistics_.num_alloc_retries;
   }
+  auto* callbacks = c10::FreeCudaMemoryCallbacksRegistry();
+  for (const auto& name : callbacks->Keys()) callbacks->Create(name)->Execute();
+  pools_.release_idle();
+  return 1;
+}
+
+void Device::handle_failure(Allocation& allocation, const lamina_request_t& request,
+                            lamina_status_t status) {
   const std::string account = api().last_error();
   TORCH_CHECK(status == LAMINA_OUT_OF_MEMORY || request.size > memory().total, "Lamina: ", account);
   if (!borrow_from_a_pool(allocation, request)) report_exhaustion(allocation, account);
@@ -174,37 +174,27 @@ void* Device::add(std::unique_ptr<Allocation> allocation) {
   {
     const std::lock_guard lock(lock_);
     count<&Stat::increase>(statistics_, *allocation);
-    live_.emplace(address, std::move(allocation));
   }
+  live_.insert(reinterpret_cast<uintptr_t>(address), size, std::move(allocation));
   tell_profiler(address, size);
   return address;
 }
 
 bool Device::free(void* address) {
-  std::unique_lock lock(lock_);
-  const auto found = live_.find(address);
-  if (found == live_.end()) return false;
-  std::unique_ptr<Allocation> allocation = std::move(found->second);
-  live_.erase(found);
-  count<&Stat::decrease>(statistics_, *allocation);
-  lock.unlock();
+  const std::unique_ptr<Allocation> allocation =
+      live_.take(reinterpret_cast<uintptr_t>(address)).value_or(nullptr);
+  if (!allocation) return false;
+  {
+    const std::lock_guard lock(lock_);
+    count<&Stat::decrease>(statistics_, *allocation);
+  }
 
   const Context freed_at = history_.gather(RecordContext::ALL);
   for (const auto action : {TraceEntry::FREE_REQUESTED, TraceEntry::FREE_COMPLETED}) {
     history_.note(event(action, *allocation), freed_at ? freed_at : allocation->context);
   }
   tell_profiler(address, -static_cast<int64_t>(allocation->block.span.size));
-  if (allocation->foreign_users.empty()) [[likely]] {
-    give_back(*allocation);
-    return true;
-  }
-  Waiting waiting{std::move(allocation)};
-  for (const StreamUse& user : waiting.allocation->foreign_users) {
-    waiting.fences.push_back(api().fence_mark(user.stream));
-  }
-  const std::lock_guard waiting_lock(waiting_mutex_);
-  waiting_.push_back(std::move(waiting));
-  has_waiting_ = true;
+  give_back(*allocation);
   return true;
 }
 
@@ -213,36 +203,19 @@ void Device::give_back(const Allocation& allocation) const {
   std::vector<lamina_stream_t*> users;
   users.reserve(allocation.users.size());
   for (const StreamUse& user : allocation.users) users.push_back(user.stream);
-  lamina_chain_t* chain = chain_of(allocation);
-  lamina_stream_t* home = allocation.home.stream;
   const lamina_status_t status =
-      users.empty() ? api().block_free(chain, &allocation.block, home)
-                    : api().block_free_after(chain, &allocation.block, home, users.data(),
-                                             static_cast<uint32_t>(users.size()));
+      api().block_free_after(chain_of(allocation), &allocation.block, allocation.home.stream,
+                             users.data(), static_cast<uint32_t>(users.size()));
   if (status != LAMINA_OK) {
     std::fprintf(stderr, "lamina: freeing a tensor failed: %s\n", api().last_error());
   }
-}
-
-void Device::finish_waiting_frees(bool block) {
-  const auto has_passed = [&](lamina_fence_t fence) {
-    return (block ? api().fence_wait(fence) : api().fence_order(fence, LAMINA_HOST_STREAM)) ==
-           LAMINA_OK;
-  };
-  const std::lock_guard lock(waiting_mutex_);
-  std::erase_if(waiting_, [&](const Waiting& waiting) {
-    const bool due = std::all_of(waiting.fences.begin(), waiting.fences.end(), has_passed);
-    if (due) give_back(*waiting.allocation);
-    return due;
-  });
-  has_waiting_ = !waiting_.empty();
 }
 
 void Device::record_stream(void* address, Device& streams_device, NativeStream stream) {
   const StreamUse user = streams_device.use(stream);
   with_allocation(address, [&](Allocation& allocation) {
     const auto is_same = [&](const StreamUse& other) { return other.stream == user.stream; };
-    auto& users = &streams_device == this ? allocation.users : allocation.foreign_users;
+    auto& users = allocation.users;
     if (!is_same(allocation.home) && std::none_of(users.begin(), users.end(), is_same)) {
       users.push_back(user);
     }
@@ -250,10 +223,8 @@ void Device::record_stream(void* address, Device& streams_device, NativeStream s
 }
 
 std::vector<Allocation> Device::allocations() const {
-  const std::lock_guard lock(lock_);
   std::vector<Allocation> all;
-  all.reserve(live_.size());
-  for (const auto& entry : live_) all.push_back(*entry.second);
+  live_.for_each([&](const std::unique_ptr<Allocation>& live) { all.push_back(*live); });
   return all;
 }
 
@@ -266,7 +237,6 @@ void Device::tell_profiler(void* address, int64_t change) const {
 }
 
 void Device::empty_cache() {
-  finish_waiting_frees(true);
   pools_.release_idle();
   std::unique_lock lock(lock_);
   const Chain outermost = recorder_ ? recorder_ : shared_;
@@ -348,16 +318,14 @@ std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t pool) const {
   const std::shared_ptr<Pool> owner = pools_.find(pool);
   auto out = std::make_shared<Checkpoint>();
   out->pool = pool;
-  const std::lock_guard lock(lock_);
-  for (const auto& entry : live_) {
-    const Allocation& live = *entry.second;
-    if (live.pool != owner) continue;
-    out->live.push_back({.block = live.block,
-                         .requested = live.requested,
-                         .native = live.native,
-                         .home = live.home,
-                         .context = live.context});
-  }
+  live_.for_each([&](const std::unique_ptr<Allocation>& live) {
+    if (live->pool != owner) return;
+    out->live.push_back({.block = live->block,
+                         .requested = live->requested,
+                         .native = live->native,
+                         .home = live->home,
+                         .context = live->context});
+  });
   return out;
 }
 
@@ -368,7 +336,6 @@ void Device::restore(const Checkpoint& checkpoint, std::vector<void*>& out_freed
     free(out_freed.emplace_back(reinterpret_cast<void*>(live.address())));
   }
   // A delayed free may still have one of the places.
-  finish_waiting_frees(true);
   pool->chain.synchronize();
   for (const Allocation& old : checkpoint.live) {
     auto allocation = std::make_unique<Allocation>(old);

@@ -1,6 +1,7 @@
-// PyTorch's books for one device. The chain decides where memory comes from.
+// PyTorch's bookkeeping for one device. The chain decides where memory comes from.
 #pragma once
 
+#include <lamina/address_table.hpp>
 #include <lamina/lock.hpp>
 
 #include "pools.hpp"
@@ -10,7 +11,7 @@ namespace lamina::pytorch {
 // Lamina's object for a native stream. One that PyTorch does not own is only borrowed.
 struct StreamUse {
   lamina_stream_t* stream = nullptr;
-  std::shared_ptr<lamina_stream_t> loan;
+  std::shared_ptr<BorrowedStream> borrowed;
 };
 
 struct Allocation {
@@ -21,8 +22,7 @@ struct Allocation {
   size_t requested = 0;
   NativeStream native;
   StreamUse home;
-  std::vector<StreamUse> users;          // from `record_stream`
-  std::vector<StreamUse> foreign_users;  // those of other devices
+  std::vector<StreamUse> users;  // from `record_stream`, of any device
   std::shared_ptr<Pool> pool;
   Chain recorder;  // set if it went through a trace
   Context context;
@@ -34,6 +34,7 @@ struct Checkpoint : AllocatorState {
   std::vector<Allocation> live;
 };
 
+// Never destroyed, since static destructors free tensors too.
 class Device {
  public:
   using Observer = std::function<void(size_t size, size_t allowed, size_t free_bytes)>;
@@ -46,13 +47,11 @@ class Device {
   bool free(void* address);
   // Ignores an address that is not one of this device's blocks.
   void record_stream(void* address, Device& streams_device, NativeStream stream);
-  // Runs `use` on the block that starts at `address`, under the lock, if there is one.
+  // Runs `use` on the block that starts at `address`, under its table's lock, if there is one.
   template <class Use>
   bool with_allocation(void* address, Use use) {
-    const std::lock_guard lock(lock_);
-    const auto found = live_.find(address);
-    if (found != live_.end()) use(*found->second);
-    return found != live_.end();
+    return live_.find(reinterpret_cast<uintptr_t>(address),
+                      [&](const std::unique_ptr<Allocation>& found) { use(*found); });
   }
   std::vector<Allocation> allocations() const;
 
@@ -82,18 +81,13 @@ class Device {
     uint64_t total = 0;
   };
 
-  // The loader delays a free only for streams of its own device.
-  struct Waiting {
-    std::unique_ptr<Allocation> allocation;
-    std::vector<lamina_fence_t> fences;
-  };
-
   void give_back(const Allocation& allocation) const;
-  void finish_waiting_frees(bool block);
   StreamUse use(NativeStream native);
   lamina_chain_t* chain_of(const Allocation& allocation) const;
   lamina_status_t obtain(Allocation& allocation, const lamina_request_t& request) const;
-  void recover(Allocation& allocation, const lamina_request_t& request, lamina_status_t status);
+  uint32_t reclaim(const lamina_request_t* request);
+  void handle_failure(Allocation& allocation, const lamina_request_t& request,
+                      lamina_status_t status);
   bool borrow_from_a_pool(Allocation& allocation, const lamina_request_t& request);
   [[noreturn]] void report_exhaustion(const Allocation& allocation, const std::string& account);
   void* add(std::unique_ptr<Allocation> allocation);
@@ -113,12 +107,9 @@ class Device {
   std::atomic<double> fraction_{1.0};
   std::atomic<bool> recording_{false};
   lamina_stream_t* null_stream_ = nullptr;
-  std::atomic<bool> has_waiting_{false};
-  std::mutex waiting_mutex_;
-  std::vector<Waiting> waiting_;
+  AddressTable<std::unique_ptr<Allocation>> live_;
 
   mutable SpinLock lock_;  // guards all that follows, and is never held while calling the chain
-  ska::flat_hash_map<void*, std::unique_ptr<Allocation>> live_;
   ska::flat_hash_map<StreamHandle, lamina_stream_t*> registered_;
   DeviceStats statistics_;
   lamina_counters_t driver_at_reset_{};

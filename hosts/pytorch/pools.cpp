@@ -63,9 +63,11 @@ void Pools::end(MempoolId_t id) {
 }
 
 void Pools::declare(Route& route, bool capturing) {
-  if (route.declared == capturing) return;
-  route.declared = capturing;
-  check(capturing ? api().capture_begin(shared_.get()) : api().capture_end(shared_.get()));
+  if (!capturing) {
+    route.capture.end();
+  } else if (!route.capture) {
+    route.capture = CaptureScope(shared_.get());
+  }
 }
 
 // PyTorch does not say when a capture has failed, and the chain would never trim again. Only the
@@ -80,7 +82,7 @@ void Pools::follow_captures() {
 
 void Pools::forget_failed_captures() {
   follow_captures();
-  std::erase_if(routes_, [](const Route& route) { return route.for_capture && !route.declared; });
+  std::erase_if(routes_, [](const Route& route) { return route.for_capture && !route.capture; });
   routing_ = !routes_.empty();
 }
 
@@ -88,7 +90,7 @@ std::shared_ptr<Pool> Pools::find_route(StreamHandle stream) {
   const std::lock_guard lock(mutex_);
   follow_captures();
   for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
-    if (route->for_capture != route->declared || !route->filter(stream)) continue;
+    if ((route->for_capture && !route->capture) || !route->filter(stream)) continue;
     if (!route->pool->has_graphs) route->pool->has_graphs = is_capturing(stream);
     return route->pool;
   }

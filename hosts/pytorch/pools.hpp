@@ -53,7 +53,7 @@ class Pools {
     bool for_capture;
     StreamHandle stream;
     std::thread::id thread;
-    bool declared = false;  // the chain has been told of the capture
+    CaptureScope capture;  // set while the chain has been told of it
   };
 
   // These need the lock.

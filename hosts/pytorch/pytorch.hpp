@@ -14,6 +14,7 @@
 
 #include <c10/util/flat_hash_map.h>
 
+#include <lamina/guards.hpp>
 #include <lamina/host.hpp>
 
 namespace lamina::pytorch {
@@ -29,10 +30,10 @@ inline constexpr size_t kMostDevices = 128;
 
 struct NativeStream {
   StreamHandle handle = nullptr;
-  bool lasting = true;  // one of PyTorch's own, which it never destroys
+  bool owned_by_pytorch = true;  // which never destroys it, so it can be registered
 };
 
-// All that the books need of the vendor's runtime.
+// All that the bookkeeping needs of the vendor's runtime.
 bool is_capturing(StreamHandle stream);
 
 }  // namespace lamina::pytorch

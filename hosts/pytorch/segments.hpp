@@ -32,6 +32,8 @@ class Segments {
     ~NoGrowth() { may_grow_ = true; }
   };
 
+  static bool may_grow() { return may_grow_; }
+
   // Stacks the layer on `shared`. `out` lives as long as the result.
   static Chain stack_on(const Chain& shared, Owner owner, Segments*& out);
 

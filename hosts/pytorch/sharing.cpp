@@ -16,8 +16,8 @@ constexpr timeval kPatience{.tv_sec = 10};
 
 struct Ticket {
   std::array<char, 8> magic = kMagic;
-  Random counter{};  // names the socket
-  Random secret{};   // tells this block from a later one at its address
+  Random server{};  // names the socket
+  Random secret{};  // tells this block from a later one at its address
   uint64_t device = 0;
   uint64_t address = 0;
 };
@@ -54,9 +54,9 @@ bool is_same_user(int connection) {
 }
 
 // Answers on a thread of its own, for the life of the process.
-class Counter {
+class ExportServer {
  public:
-  Counter() : name_(random_name()) {
+  ExportServer() : name_(random_name()) {
     std::optional<Descriptor> bound = open_socket(name_, &bind);
     if (!bound || listen(bound->get(), SOMAXCONN) != 0) throw_system_failure("opening a socket");
     // A forked child's copy would keep receivers waiting after this process has gone.
@@ -69,7 +69,7 @@ class Counter {
 
   Ticket issue(Device& device, void* address) {
     devices_.at(device.index()) = &device;
-    return {.counter = name_,
+    return {.server = name_,
             .secret = random_name(),
             .device = static_cast<uint64_t>(device.index()),
             .address = reinterpret_cast<uintptr_t>(address)};
@@ -124,8 +124,8 @@ class Counter {
 }  // namespace
 
 std::string offer_to_other_processes(Device& device, void* address) {
-  static Counter& counter = *new Counter;
-  std::string ticket = as_text(counter.issue(device, address));
+  static ExportServer& server = *new ExportServer;
+  std::string ticket = as_text(server.issue(device, address));
   lamina_span_t span{};
   device.with_allocation(address, [&](Allocation& allocation) {
     TORCH_CHECK(!allocation.pool || !allocation.pool->segments->has_supplier(),
@@ -144,7 +144,7 @@ std::shared_ptr<void> redeem(const std::string& text, const Chain& chain) {
   if (text.size() == sizeof(ticket)) text.copy(reinterpret_cast<char*>(&ticket), sizeof(ticket));
   TORCH_CHECK(ticket.magic == kMagic, "Lamina: this tensor's handle is foreign or truncated; ",
               "the process that sends it must use Lamina too");
-  const std::optional<Descriptor> connection = open_socket(ticket.counter, &connect);
+  const std::optional<Descriptor> connection = open_socket(ticket.server, &connect);
   Refusal refusal{};
   TORCH_CHECK(connection && is_same_user(connection->get()) &&
                   send(connection->get(), &ticket, sizeof(ticket), MSG_NOSIGNAL) > 0 &&
@@ -154,12 +154,9 @@ std::shared_ptr<void> redeem(const std::string& text, const Chain& chain) {
   TORCH_CHECK(refusal[0] == '\0', "Lamina: ", refusal.data());
   const auto buffer =
       std::make_shared<Buffer>(Shared::receive(connection->get()).import_into(chain));
-  // PyTorch lets go of the mapping before it waits for its kernels. The loader cannot watch the
-  // per-thread stream, so with that as a user the unmapping waits for the whole device.
-  lamina_stream_t* unwatched = nullptr;
-  check(api().stream_borrow(chain.get(), LAMINA_VENDOR(StreamPerThread), &unwatched));
-  const StreamUse user{unwatched, {unwatched, api().stream_return}};
-  buffer->use_on(user.stream);
+  // PyTorch lets go of the mapping before it waits for its kernels. The per-thread stream is never
+  // registered, so with that as a user the unmapping waits for the whole device.
+  buffer->use_on(BorrowedStream(chain.get(), LAMINA_VENDOR(StreamPerThread)).get());
   return {buffer, reinterpret_cast<void*>(buffer->info().device_address)};
 }
 

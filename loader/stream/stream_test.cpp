@@ -1,4 +1,6 @@
+#include <lamina/guards.hpp>
 #include <lamina/plugin.hpp>
+#include <lamina_test/background.hpp>
 #include <lamina_test/counting_allocator.hpp>
 #include <lamina_test/failure.hpp>
 #include <lamina_test/stall.hpp>
@@ -100,29 +102,110 @@ TEST_F(Fences, RegistrationsAreCounted) {
   destroy_native(native);
 }
 
+TEST_F(Fences, ClosingWaitsForPinsAndRegisteringAgainWaitsForThat) {
+  void* native = make_native();
+  Stream stream = chain_.register_stream(native);
+  lamina_stream_t* object = stream.get();
+  std::optional<StreamPin> pin(object);
+  Background closing([&] { stream = {}; });
+  while (StreamPin(object)) std::this_thread::yield();
+  Stream again;
+  Background registering([&] { again = chain_.register_stream(native); });
+  EXPECT_FALSE(closing.finished() || registering.finished());
+  pin.reset();
+  closing.join();
+  registering.join();
+  EXPECT_TRUE(StreamPin(again.get()));
+  again = {};
+  destroy_native(native);
+}
+
+TEST_F(Fences, AStreamThatIsBorrowedWhileItClosesKeepsItsObject) {
+  void* native = make_native();
+  Stream stream = chain_.register_stream(native);
+  lamina_stream_t* object = stream.get();
+  std::optional<StreamPin> pin(object);
+  Background closing([&] { stream = {}; });
+  while (StreamPin(object)) std::this_thread::yield();
+  const BorrowedStream borrowed(chain_.get(), native);
+  pin.reset();
+  closing.join();
+  EXPECT_EQ(borrowed.get(), object);
+  EXPECT_EQ(api().fence_precedes(api().fence_mark(object), LAMINA_HOST_STREAM), 0U);
+  EXPECT_NE(chain_.create_stream().get(), object);
+  destroy_native(native);
+}
+
+TEST_F(Fences, AFixedSetOfUnregisteredStreamsCausesWaitsOnlyOnce) {
+  std::vector<void*> natives(3000);
+  for (void*& native : natives) native = make_native();
+  const auto use_each = [&] {
+    std::vector<lamina_stream_t*> objects;
+    objects.reserve(natives.size());
+    for (void* native : natives) objects.push_back(BorrowedStream(chain_.get(), native).get());
+    return objects;
+  };
+  use_each();
+  const uint64_t waits = chain_.info().host_waits;
+  EXPECT_EQ(waits, natives.size() / 8);
+  const std::vector<lamina_stream_t*> objects = use_each();
+  chain_.synchronize();
+  EXPECT_EQ(use_each(), objects);
+  EXPECT_EQ(chain_.info().host_waits, waits + 1);
+  for (void* native : natives) destroy_native(native);
+}
+
+TEST(UnregisteredStreams, WithoutEndNeedBoundedBookkeeping) {
+  CountingAllocator bookkeeping;
+  const Chain chain = Chain::create("host", {.host_allocator = bookkeeping.get()});
+  const auto natives = chain.capability<lamina_streams_table_t>();
+  const auto bytes_after = [&](int streams) {
+    for (void* native = nullptr; streams-- > 0; natives->destroy_stream(natives.context, native)) {
+      check(natives->create_stream(natives.context, &native));
+      const BorrowedStream borrowed(chain.get(), native);
+    }
+    return bookkeeping.live_bytes();
+  };
+  const uint64_t settled = bytes_after(17'000);
+  EXPECT_EQ(bytes_after(2000), settled);
+}
+
+TEST_F(Fences, BuffersThatOutliveTheirStreamsShareMemory) {
+  for (const char* layer : {"arena:mode=pages", "arena:mode=slabs"}) {
+    const Chain arena = chain_.driver().extend(layer);
+    std::vector<Buffer> results(2000);
+    for (Buffer& result : results)
+      result = arena.allocate({.size = 256}, arena.create_stream().get());
+    EXPECT_LE(arena.statistics().device.held_bytes, 2 * kMiB) << layer;
+  }
+}
+
+TEST_F(Fences, ABufferDoesNotWaitForTheStreamThatTookItsStreamsObject) {
+  lamina_stream_t* object = first_.get();
+  Buffer buffer = chain_.allocate({.size = 64}, object);
+  buffer.fill(1, object);
+  first_ = {};
+  const Stream later = chain_.create_stream();
+  ASSERT_EQ(later.get(), object);
+  Stall stall(later.get());
+  uint8_t byte = 0;
+  buffer.read(0, &byte, 1);
+  EXPECT_FALSE(stall.expired());
+
+  // A use on the later stream is a new one, which a read must wait for.
+  buffer.fill(2, later.get());
+  Background reading([&] { buffer.read(0, &byte, 1); });
+  stall.release();
+  reading.join();
+  EXPECT_EQ(byte, 2);
+}
+
 TEST_F(Fences, AnotherDriversStreamIsRefused) {
   const Chain other = Chain::create("host");
   const lamina_request_t request{.size = 1};
   lamina_block_t block{};
   EXPECT_THAT(outcome(api().block_allocate(other.get(), &request, first_.get(), &block)),
               says("another chain's driver"));
-}
-
-TEST_F(Fences, AStalledStreamHoldsUpOnlyItsOwnDelayedFrees) {
-  const Stream third = chain_.create_stream();
-  Stall stall(second_.get());
-  const auto free_after = [&](std::vector<lamina_stream_t*> others) {
-    const lamina_block_t block = chain_.allocate_block({.size = 1000}, first_.get());
-    check(api().block_free_after(chain_.get(), &block, first_.get(), others.data(),
-                                 static_cast<uint32_t>(others.size())));
-  };
-  free_after({second_.get(), third.get()});
-  free_after({third.get()});
-  EXPECT_EQ(chain_.statistics().device.live_bytes, 1000U);
-  stall.release();
-  second_.synchronize();
-  chain_.free_block(chain_.allocate_block({.size = 1}));
-  EXPECT_EQ(chain_.statistics().device.live_bytes, 0U);
 }
 
 TEST_F(Fences, ALongLivedBufferDoesNotKeepEveryStreamThatUsedIt) {
@@ -175,29 +258,6 @@ TEST_F(Fences, APluginCanWaitForTheDevice) {
   EXPECT_EQ(api().fence_precedes(fence, LAMINA_HOST_STREAM), 0U);
   EXPECT_EQ(api().device_wait(link), LAMINA_OK);
   EXPECT_EQ(api().fence_precedes(fence, LAMINA_HOST_STREAM), 1U);
-}
-
-TEST(Capture, BlocksMadeWhileItWaitsToBeginNeedNoMemoryToBeFreed) {
-  using namespace std::chrono_literals;
-  CountingAllocator books;
-  const Chain chain = Chain::create("host", {.host_allocator = books.get()});
-  const Stream stream = chain.create_stream();
-  std::array<lamina_block_t, 8> blocks{};
-  {
-    Stall stall(stream.get());
-    const std::jthread waiting([&] { api().fence_wait(api().fence_mark(stream.get())); });
-    std::this_thread::sleep_for(50ms);
-    const std::jthread beginning([&] { check(api().capture_begin(chain.get())); });
-    std::this_thread::sleep_for(50ms);
-    for (lamina_block_t& block : blocks) block = chain.allocate_block({.size = 1});
-    stall.release();
-  }
-  books.refuse_all(true);
-  for (const lamina_block_t& block : blocks) {
-    EXPECT_EQ(outcome(api().block_free(chain.get(), &block, LAMINA_HOST_STREAM)), "ok");
-  }
-  check(api().capture_end(chain.get()));
-  EXPECT_EQ(chain.statistics().device.live_bytes, 0U);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <lamina/guards.hpp>
 #include <lamina/host.hpp>
 #include <memory>
 
@@ -40,11 +41,11 @@ using Unlocked = nb::call_guard<WithoutPython>;
 
 // Owns a value whose destructor may wait, and runs that without Python's lock.
 template <class T>
-class Held {
+class BlockingValue {
  public:
-  explicit Held(T value) : value_(std::make_unique<T>(std::move(value))) {}
-  Held(Held&&) noexcept = default;
-  ~Held() {
+  explicit BlockingValue(T value) : value_(std::make_unique<T>(std::move(value))) {}
+  BlockingValue(BlockingValue&&) noexcept = default;
+  ~BlockingValue() {
     if (!value_) return;
     const WithoutPython unlocked;
     value_.reset();
@@ -59,8 +60,8 @@ class Held {
 
 // Its deleter closes it or returns it.
 using StreamPointer = std::shared_ptr<lamina_stream_t>;
-using PyStream = Held<StreamPointer>;
-using PyBuffer = Held<Buffer>;
+using PyStream = BlockingValue<StreamPointer>;
+using PyBuffer = BlockingValue<Buffer>;
 
 inline lamina_stream_t* stream_or_host(const PyStream* stream) {
   return stream != nullptr ? (*stream)->get() : LAMINA_HOST_STREAM;

@@ -11,7 +11,7 @@
 namespace lamina::python {
 namespace {
 
-using PyChain = Held<Chain>;
+using PyChain = BlockingValue<Chain>;
 using Self = const PyChain&;
 
 template <class Table>
@@ -26,9 +26,9 @@ auto budget_of(Self chain) {
 }
 
 StreamPointer borrow(Self chain, uintptr_t handle) {
-  lamina_stream_t* stream = nullptr;
-  check(api().stream_borrow(chain->get(), reinterpret_cast<void*>(handle), &stream));
-  return {stream, api().stream_return};
+  const auto owner =
+      std::make_shared<BorrowedStream>(chain->get(), reinterpret_cast<void*>(handle));
+  return {owner, owner->get()};
 }
 
 PyStream owning(Stream stream) {
@@ -41,19 +41,17 @@ struct Block {
   ~Block() { api().block_free(chain.get(), &block, stream.get()); }
 
   Chain chain;
-  StreamPointer stream;
+  BorrowedStream stream;
   lamina_block_t block{};
 };
-using PyBlock = Held<std::unique_ptr<Block>>;
+using PyBlock = BlockingValue<std::unique_ptr<Block>>;
 
 PyBlock allocate_block(Self chain, uint64_t size, uintptr_t stream, bool capturing) {
   // CuPy does not announce a capture, so it is declared for as long as the call takes.
-  const auto end = [](lamina_chain_t* captured) { api().capture_end(captured); };
-  if (capturing) check(api().capture_begin(chain->get()));
-  const std::unique_ptr<lamina_chain_t, decltype(end)> capture(capturing ? chain->get() : nullptr);
+  const CaptureScope capture = capturing ? CaptureScope(chain->get()) : CaptureScope();
   auto made = std::make_unique<Block>();
   made->chain = *chain;
-  made->stream = borrow(chain, stream);
+  made->stream = BorrowedStream(chain->get(), reinterpret_cast<void*>(stream));
   made->block = chain->allocate_block({.size = size}, made->stream.get());
   return PyBlock(std::move(made));
 }

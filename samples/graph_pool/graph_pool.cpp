@@ -1,5 +1,6 @@
 // A private pool for a captured graph, whose memory no one else gets until the pool is released.
 #include <iostream>
+#include <lamina/guards.hpp>
 #include <lamina/host.hpp>
 
 namespace {
@@ -9,12 +10,12 @@ void run() {
   const lamina::Stream stream = shared.create_stream();
 
   lamina::Chain pool = shared.extend("arena:mode=slabs,hold=true");
-  lamina::check(lamina::api().capture_begin(pool.get()));
+  lamina::CaptureScope capture(pool.get());
   // Begin the vendor's capture on stream.native() here.
   const lamina_block_t temporary = pool.allocate_block({.size = lamina::kMiB}, stream.get());
   pool.free_block(temporary, stream.get());
   // End the vendor's capture here.
-  lamina::check(lamina::api().capture_end(pool.get()));
+  capture.end();
 
   // Each launch of the graph uses `temporary` again, so even a trim leaves it with the pool.
   pool.trim();

@@ -129,6 +129,22 @@ void pointer_api(benchmark::State& state) {
   count_calls(state, 1);
 }
 
+// One stream's whole life, among `state.range(0)` others that are open and have a live buffer.
+void stream_among_many(benchmark::State& state) {
+  const Chain chain = make_chain("host+stub");
+  std::vector<lamina::Stream> open(static_cast<size_t>(state.range(0)));
+  std::vector<lamina::Buffer> buffers;
+  for (lamina::Stream& stream : open) {
+    stream = chain.create_stream();
+    buffers.push_back(chain.allocate({.size = 1}, stream.get()));
+  }
+  for ([[maybe_unused]] auto iteration : state) {
+    const lamina::Stream stream = chain.create_stream();
+    buffers.push_back(chain.allocate({.size = 1}, stream.get()));
+  }
+  count_calls(state, 1);
+}
+
 BENCHMARK_CAPTURE(layers, none, "host+stub");
 BENCHMARK(forwarding_layer);
 BENCHMARK_CAPTURE(caching_hit, one_size, 0, 0)->Arg(1)->Arg(4096);
@@ -138,6 +154,7 @@ BENCHMARK_CAPTURE(layers, arena_pages, "host+arena:mode=pages");
 BENCHMARK_CAPTURE(layers, arena_slabs, "host+arena:mode=slabs");
 BENCHMARK(pointer_api)->Arg(4096)->Arg(64 << 20);
 BENCHMARK_CAPTURE(layers, limit, "host+stub+limit:1gib");
+BENCHMARK(stream_among_many)->Arg(10)->Arg(10'000)->Iterations(10'000);
 BENCHMARK(trace_to_file);
 BENCHMARK_CAPTURE(layers, debug, "host+caching+debug:quarantine=128kib");
 

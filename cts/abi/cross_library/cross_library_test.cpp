@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <lamina/host.hpp>
@@ -44,6 +45,23 @@ TEST(CrossLibrary, OnePluginFromTwoPathsIsTwoLayers) {
   EXPECT_EQ(std::pair(budget, used), std::pair(2 * kMiB, 4 * kKiB));
   inner->query(inner.context, &budget, &used);
   EXPECT_EQ(std::pair(budget, used), std::pair(kMiB, 12 * kKiB));
+}
+
+TEST(CrossLibrary, APluginLoadsInTheFirstReleaseUnlessItUsesSomethingNew) {
+  const auto accepts = [](const char* path, size_t table_size) {
+    void* library = dlopen(path, RTLD_NOW);
+    auto entry = reinterpret_cast<lamina_plugin_entry_fn>(dlsym(library, "lamina_plugin_entry"));
+    lamina_api_t older = api();
+    older.struct_size = table_size;
+    const bool accepted = entry(&older) != nullptr;
+    entry(&api());  // it keeps the last table that it was given
+    return accepted;
+  };
+  constexpr size_t kFirstRelease = offsetof(lamina_api_t, library_bind) + sizeof(void*);
+  EXPECT_TRUE(accepts(LIMIT, kFirstRelease));
+  EXPECT_FALSE(accepts(LIMIT, kFirstRelease - sizeof(void*)));
+  EXPECT_FALSE(accepts(DEBUG_LAYER, kFirstRelease));
+  EXPECT_TRUE(accepts(DEBUG_LAYER, sizeof(lamina_api_t)));
 }
 
 TEST(CrossLibrary, TheLayerInCAlignsBlocksAndChecksItsOption) {

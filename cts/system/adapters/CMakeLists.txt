@@ -1,4 +1,4 @@
-lamina_add_test(adapters SOURCES pmr_test.cpp)
+lamina_add_test(adapters SOURCES address_table_test.cpp pmr_test.cpp)
 
 find_package(CUDAToolkit 12.2 QUIET)
 find_path(LAMINA_CCCL_DIR cuda/memory_resource HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl)

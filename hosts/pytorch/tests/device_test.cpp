@@ -1,4 +1,4 @@
-// The allocator's books on the simulator, with the test as PyTorch. test_torch_build.py runs it.
+// The allocator's bookkeeping on the simulator, with the test in PyTorch's place.
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -21,14 +21,20 @@ constexpr const char* kPages = "hip+limit+arena:mode=pages";
 
 StreamHandle captured_stream = nullptr;
 
-class Books : public testing::TestWithParam<const char*> {
+class Adapter : public testing::TestWithParam<const char*> {
  protected:
   static void SetUpTestSuite() { use_api(lamina_get_api(LAMINA_ABI_VERSION)); }
 
-  // As in PyTorch, devices and streams are never destroyed.
+  // As in PyTorch, devices and streams are never destroyed. The list is for the leak checker.
+  template <class T>
+  static T& for_good(T* object) {
+    static auto& kept = *new std::vector<void*>;
+    kept.push_back(object);
+    return *object;
+  }
   Device& open(DeviceIndex index) {
-    return *new Device(index, Chain::create(GetParam(), {.device = static_cast<uint32_t>(index)}),
-                       history, [this](auto...) { ++failures; });
+    const Chain chain = Chain::create(GetParam(), {.device = static_cast<uint32_t>(index)});
+    return for_good(new Device(index, chain, history, [this](auto...) { ++failures; }));
   }
   NativeStream new_stream() { return {reinterpret_cast<StreamHandle>(hip().create_stream())}; }
   static sim::hipStream_t of(NativeStream stream) {
@@ -70,14 +76,14 @@ class Books : public testing::TestWithParam<const char*> {
   uint64_t reserved() const { return device.statistics().reserved_bytes[0].current; }
 
   sim::Native& started = hip();
-  History& history = *new History;
+  History& history = for_good(new History);
   int failures = 0;
   int supplied = 0;
   Device& device = open(0);
   NativeStream stream = new_stream();
 };
 
-TEST_P(Books, FiguresFollowBlocks) {
+TEST_P(Adapter, FiguresFollowBlocks) {
   void* block = device.allocate(1000, stream);
   EXPECT_EQ(device.statistics().allocated_bytes[0].current, 1024);
   EXPECT_GT(reserved(), 0U);
@@ -88,8 +94,8 @@ TEST_P(Books, FiguresFollowBlocks) {
   EXPECT_EQ(device.statistics().requested_bytes[0].peak, 1000);
 }
 
-TEST_P(Books, ARecordedStreamOfAnyDeviceDelaysReuse) {
-  for (const DeviceIndex index : {0, 1}) {
+TEST_P(Adapter, ARecordedStreamOfAnyDeviceDelaysReuse) {
+  for (const DeviceIndex index : {DeviceIndex{0}, DeviceIndex{1}}) {
     Device& other = index == 0 ? device : open(index);
     hip().set_device(index);
     const NativeStream user = new_stream();
@@ -108,7 +114,7 @@ TEST_P(Books, ARecordedStreamOfAnyDeviceDelaysReuse) {
   }
 }
 
-TEST_P(Books, AGraphKeepsItsTemporariesUntilItIsReleased) {
+TEST_P(Adapter, AGraphKeepsItsTemporariesUntilItIsReleased) {
   begin_capture(stream);
   void* temporary = device.allocate(32 * kMiB, stream);
   hip().fill(temporary, 1, 32 * kMiB, of(stream));
@@ -131,7 +137,7 @@ TEST_P(Books, AGraphKeepsItsTemporariesUntilItIsReleased) {
   EXPECT_FALSE(device.pools().has(kPool));
 }
 
-TEST_P(Books, ACheckpointBringsBlocksBack) {
+TEST_P(Adapter, ACheckpointBringsBlocksBack) {
   begin_capture(stream);
   void* first = device.allocate(1000, stream);
   const std::set kept{device.allocate(1000, stream), device.allocate(3 * kMiB, stream)};
@@ -154,7 +160,7 @@ TEST_P(Books, ACheckpointBringsBlocksBack) {
   for (void* block : kept) EXPECT_TRUE(device.free(block));
 }
 
-TEST_P(Books, ACaptureThatIsNeverEndedDoesNotStopTrimming) {
+TEST_P(Adapter, ACaptureThatIsNeverEndedDoesNotStopTrimming) {
   begin_capture(stream);
   stop_capturing();
   device.free(device.allocate(32 * kMiB, stream));
@@ -162,7 +168,7 @@ TEST_P(Books, ACaptureThatIsNeverEndedDoesNotStopTrimming) {
   EXPECT_EQ(reserved(), 0U);
 }
 
-TEST_P(Books, AMemPoolsIdleMemoryServesBeforeRunningOut) {
+TEST_P(Adapter, AMemPoolsIdleMemoryServesBeforeRunningOut) {
   device.set_fraction(100.0 * kMiB / (192 * kGiB));
   device.pools().begin(
       kPool, [](StreamHandle) { return true; }, stream.handle);
@@ -178,7 +184,17 @@ TEST_P(Books, AMemPoolsIdleMemoryServesBeforeRunningOut) {
   EXPECT_EQ(failures, 1);
 }
 
-TEST_P(Books, AUsersAllocatorGetsNothingBackWhileItsPoolLives) {
+TEST_P(Adapter, AMemPoolsIdleMemoryServesOtherUsersOfTheChain) {
+  device.set_fraction(100.0 * kMiB / (192 * kGiB));
+  device.pools().begin(
+      kPool, [](StreamHandle) { return true; }, stream.handle);
+  device.free(device.allocate(60 * kMiB, stream));
+  device.pools().end(kPool);
+  EXPECT_EQ(device.chain().allocate({.size = 70 * kMiB}).size(), 70 * kMiB);
+  EXPECT_EQ(device.statistics().num_alloc_retries, 1);
+}
+
+TEST_P(Adapter, AUsersAllocatorGetsNothingBackWhileItsPoolLives) {
   fill_a_supplied_pool(30 * kMiB);
   device.empty_cache();
   EXPECT_EQ(supplied, 1);
@@ -187,7 +203,7 @@ TEST_P(Books, AUsersAllocatorGetsNothingBackWhileItsPoolLives) {
   EXPECT_EQ(supplied, 0);
 }
 
-TEST_P(Books, APoolLendsWhatItHasIfAskedAndNoGraphUsesIt) {
+TEST_P(Adapter, APoolLendsWhatItHasIfAskedAndNoGraphUsesIt) {
   device.set_fraction(10.0 * kMiB / (192 * kGiB));
   void* idle = fill_a_supplied_pool(30 * kMiB);
   EXPECT_THROW(device.allocate(30 * kMiB, stream), c10::OutOfMemoryError);
@@ -203,7 +219,7 @@ TEST_P(Books, APoolLendsWhatItHasIfAskedAndNoGraphUsesIt) {
   EXPECT_THROW(device.allocate(30 * kMiB, stream), c10::OutOfMemoryError);
 }
 
-TEST_P(Books, APoolLendsTheRestOfASegmentThatIsInUse) {
+TEST_P(Adapter, APoolLendsTheRestOfASegmentThatIsInUse) {
   device.pools().begin(
       kPool, [](StreamHandle) { return true; }, stream.handle);
   device.pools().set_lending(kPool, true);
@@ -214,7 +230,7 @@ TEST_P(Books, APoolLendsTheRestOfASegmentThatIsInUse) {
   EXPECT_EQ(device.allocate(150 * kMiB, stream), survivor + 20 * kMiB);
 }
 
-TEST_P(Books, SnapshotsAddUpAndCoverThePast) {
+TEST_P(Adapter, SnapshotsAddUpAndCoverThePast) {
   history.configure({.enabled = true, .most_entries = 100}, true);
   begin_capture(stream);
   device.allocate(5 * kMiB, stream);
@@ -251,7 +267,7 @@ TEST_P(Books, SnapshotsAddUpAndCoverThePast) {
   }
 }
 
-TEST_P(Books, BadTicketsSayWhy) {
+TEST_P(Adapter, BadTicketsSayWhy) {
   void* block = device.allocate(1000, stream);
   const std::string ticket = offer_to_other_processes(device, block);
   EXPECT_EQ(offer_to_other_processes(device, block), ticket);
@@ -266,7 +282,7 @@ TEST_P(Books, BadTicketsSayWhy) {
 }
 
 // Runs twice: the first process starts the second, and names the ticket's file in its environment.
-TEST_P(Books, AnotherProcessRedeemsATicket) {
+TEST_P(Adapter, AnotherProcessRedeemsATicket) {
   constexpr size_t kSize = 9 * kMiB;
   if (const char* file = std::getenv("TICKET")) {
     std::ifstream input(file, std::ios::binary);
@@ -285,11 +301,11 @@ TEST_P(Books, AnotherProcessRedeemsATicket) {
   const std::string again =
       concat("TICKET=ticket '", std::filesystem::read_symlink("/proc/self/exe").string(),
              "' --gtest_filter=*", testing::UnitTest::GetInstance()->current_test_info()->name());
-  EXPECT_EQ(std::system(again.c_str()), 0);
+  EXPECT_EQ(std::system(again.c_str()), 0);  // NOLINT(bugprone-command-processor): our own path
   EXPECT_TRUE(hip().holds(block, 2, kSize));
 }
 
-INSTANTIATE_TEST_SUITE_P(PagesAndSlabs, Books, testing::Values(kPages, "hip+limit+arena"));
+INSTANTIATE_TEST_SUITE_P(PagesAndSlabs, Adapter, testing::Values(kPages, "hip+limit+arena"));
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <lamina_test/background.hpp>
 #include <lamina_test/layer_test.hpp>
 #include <lamina_test/narrow.hpp>
 
@@ -376,6 +377,28 @@ TEST_F(Debug, WorksWithoutAnyCapability) {
               AllOf(HasSubstr("no transfers"), HasSubstr("no virtual memory")));
   EXPECT_EQ(try_put(cycle({.size = 1000})), LAMINA_INVALID_ARGUMENT);
   EXPECT_THAT(check_now(), ElementsAre(Seen{LAMINA_FINDING_DOUBLE_FREE, 1, 0}));
+}
+
+TEST_F(Debug, NoCaptureBeginsWhileAGuardPageIsBeingTakenDown) {
+  SKIP_WITHOUT(lamina_virtual_memory_table_t);
+  start("debug:guard_page=true,quarantine=0");
+  // First in the unwinding of an allocation whose fill fails, and then in an ordinary free.
+  for (const lamina_status_t fill_status : {LAMINA_DEVICE_ERROR, LAMINA_OK}) {
+    spy_.transfer_status = fill_status;
+    int calls = 0;
+    std::optional<Background> beginning;
+    spy_.on_call = [&] {
+      if (++calls != 2) return LAMINA_OK;  // the second is the page's free
+      beginning.emplace([&] { check(api().capture_begin(chain_.get())); });
+      EXPECT_FALSE(beginning->finished());
+      return LAMINA_OK;
+    };
+    EXPECT_EQ(try_cycle(100), fill_status);
+    ASSERT_TRUE(beginning.has_value());
+    beginning.reset();
+    check(api().capture_end(chain_.get()));
+  }
+  spy_.on_call = nullptr;
 }
 
 TEST_F(Debug, AGuardPageFollowsEachBlock) {

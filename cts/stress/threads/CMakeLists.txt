@@ -1,0 +1,1 @@
+lamina_add_layer_test(threads DRIVERS hip SOURCES threads_test.cpp)
