@@ -16,9 +16,10 @@ namespace {
 
 }  // namespace
 
-[[gnu::noinline]] lamina_status_t recover(lamina_chain_t& chain, const lamina_request_t& request,
-                                          lamina_stream_t* stream, lamina_status_t status,
-                                          PluginCall call, lamina_block_t& out) {
+[[gnu::noinline]] lamina_status_t handle_failure(lamina_chain_t& chain,
+                                                 const lamina_request_t& request,
+                                                 lamina_stream_t* stream, lamina_status_t status,
+                                                 PluginCall call, lamina_block_t& out) {
   const bool could_fit = request.size <= chain.heaps()[request.heap].max_allocation_size;
   if (status == LAMINA_OUT_OF_MEMORY && could_fit) {
     status = chain.device().reclaimer.retry({chain, request, stream, out});

@@ -9,9 +9,9 @@
 namespace lamina::loader {
 
 // After a failed allocation: the further tries (R8), and the message.
-lamina_status_t recover(lamina_chain_t& chain, const lamina_request_t& request,
-                        lamina_stream_t* stream, lamina_status_t status, PluginCall call,
-                        lamina_block_t& out);
+lamina_status_t handle_failure(lamina_chain_t& chain, const lamina_request_t& request,
+                               lamina_stream_t* stream, lamina_status_t status, PluginCall call,
+                               lamina_block_t& out);
 
 // For a resolved request of at least one byte, on a stream of this chain.
 inline lamina_status_t allocate_resolved(lamina_chain_t& chain, const lamina_request_t& request,
@@ -23,7 +23,7 @@ inline lamina_status_t allocate_resolved(lamina_chain_t& chain, const lamina_req
                                      : LAMINA_OUT_OF_MEMORY;
   if (status == LAMINA_OK) [[likely]]
     return LAMINA_OK;
-  return recover(chain, request, stream, status, call, out);
+  return handle_failure(chain, request, stream, status, call, out);
 }
 
 // For a block of at least one byte, on a stream of this chain.

@@ -76,11 +76,12 @@ TEST(Spec, FaultsNameTheCauseAndTheRemedy) {
 }
 
 TEST(Spec, AChainThatFailsHalfWayLeavesNothing) {
-  CountingAllocator books;
-  EXPECT_THROW(Chain::create("host+caching+arena+arena:page=3mib", {.host_allocator = books.get()}),
-               Error);
-  EXPECT_GT(books.calls(), 0U);
-  EXPECT_EQ(books.live_bytes(), 0U);
+  CountingAllocator bookkeeping;
+  EXPECT_THROW(
+      Chain::create("host+caching+arena+arena:page=3mib", {.host_allocator = bookkeeping.get()}),
+      Error);
+  EXPECT_GT(bookkeeping.calls(), 0U);
+  EXPECT_EQ(bookkeeping.live_bytes(), 0U);
 }
 
 TEST(Spec, TheDeviceComesFromTheSpecOrElseTheOptions) {

@@ -211,7 +211,7 @@ class Caching {
     return found;
   }
 
-  // The books come before the block, so that running out of them leaves nothing to give back.
+  // The record is made first, so that a lack of host memory leaves no block to give back.
   Record* open_record(Pool* pool, const lamina_request_t& request) {
     const std::lock_guard lock(lock_);
     Record* record = records_.make();

@@ -75,7 +75,7 @@ void Ledger::mark(Record& record, lamina_stream_t* stream) {
 }
 
 void Ledger::advance(Record& record, Stage stage) {
-  Queue& pending = pending_[lane(record.fence.stream)];
+  Queue& pending = pending_[queue_index(record.fence.stream)];
   Queue& quarantined = weight(record) > quarantine_size_ ? oversized_ : quarantined_;
   if (record.stage == Stage::kPending) {
     pending.remove(&record);

@@ -36,7 +36,9 @@ class Ledger {
 
   // Pending blocks queue by stream, so that one slow stream does not hold up the others.
   std::span<const Queue> pending() const { return pending_; }
-  const Queue& pending_on(const lamina_stream_t* stream) const { return pending_[lane(stream)]; }
+  const Queue& pending_on(const lamina_stream_t* stream) const {
+    return pending_[queue_index(stream)];
+  }
   Record* oldest_pending() const;
   uint64_t pending_bytes() const { return pending_bytes_; }
 
@@ -49,7 +51,7 @@ class Ledger {
  private:
   static constexpr size_t kLanes = 16;
 
-  static size_t lane(const lamina_stream_t* stream) {
+  static size_t queue_index(const lamina_stream_t* stream) {
     return stream == nullptr ? 0 : 1 + stream->index % (kLanes - 1);
   }
   void remember_released(Record& record);

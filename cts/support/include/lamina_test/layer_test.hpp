@@ -54,11 +54,11 @@ class LayerTest : public testing::Test {
     chain_.reset();
     EXPECT_EQ(spy_.bytes, 0U);
     EXPECT_EQ(spy_.allocations.size(), spy_.frees.size());
-    EXPECT_EQ(books_.live_bytes(), 0U);
+    EXPECT_EQ(bookkeeping_.live_bytes(), 0U);
   }
 
   void stack(const std::string& layers) {
-    chain_ = Chain::create(layers, {.base = base_.get(), .host_allocator = books_.get()});
+    chain_ = Chain::create(layers, {.base = base_.get(), .host_allocator = bookkeeping_.get()});
   }
   std::string refusal(const std::string& layers) {
     try {
@@ -174,9 +174,9 @@ class LayerTest : public testing::Test {
 
   // Refuses each bookkeeping allocation in turn, and all of them during frees.
   void survive_without_books(const std::string& layers) {
-    for (uint64_t nth = 1, refusals = UINT64_MAX; refusals != books_.refusals(); ++nth) {
-      refusals = books_.refusals();
-      books_.refuse_call(nth);
+    for (uint64_t nth = 1, refusals = UINT64_MAX; refusals != bookkeeping_.refusals(); ++nth) {
+      refusals = bookkeeping_.refusals();
+      bookkeeping_.refuse_call(nth);
       std::vector<lamina_block_t> blocks;
       try {
         stack(layers);
@@ -185,18 +185,18 @@ class LayerTest : public testing::Test {
         EXPECT_EQ(error.status(), LAMINA_OUT_OF_HOST_MEMORY) << error.what();
         if (chain_) blocks.push_back(get(100));
       }
-      const uint64_t calls = books_.calls();
+      const uint64_t calls = bookkeeping_.calls();
       for (const lamina_block_t& block : blocks) put(block);
-      EXPECT_EQ(books_.calls(), calls) << "a free asked for memory";
+      EXPECT_EQ(bookkeeping_.calls(), calls) << "a free asked for memory";
       chain_.reset();
       ASSERT_EQ(spy_.bytes, 0U) << nth;
-      ASSERT_EQ(books_.live_bytes(), 0U) << nth;
+      ASSERT_EQ(bookkeeping_.live_bytes(), 0U) << nth;
     }
-    EXPECT_GT(books_.refusals(), 1U);
+    EXPECT_GT(bookkeeping_.refusals(), 1U);
   }
 
   SpyLog spy_;
-  CountingAllocator books_;
+  CountingAllocator bookkeeping_;
   Chain driver_;
   Chain base_;
   Chain chain_;
