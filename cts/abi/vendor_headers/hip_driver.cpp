@@ -25,6 +25,7 @@ SAME_VALUE(gpu::kHostWriteCombined, hipHostMallocWriteCombined);
 SAME_VALUE(gpu::kAttachGlobal, hipMemAttachGlobal);
 SAME_VALUE(gpu::kStreamNonBlocking, hipStreamNonBlocking);
 SAME_VALUE(gpu::kEventDisableTiming, hipEventDisableTiming);
+SAME_VALUE(gpu::kCaptureStatusNone, hipStreamCaptureStatusNone);
 SAME_VALUE(gpu::kCaptureModeRelaxed, hipStreamCaptureModeRelaxed);
 SAME_VALUE(gpu::kAllocationPinned, hipMemAllocationTypePinned);
 SAME_VALUE(gpu::kLocationDevice, hipMemLocationTypeDevice);
@@ -42,6 +43,7 @@ SAME_VALUE(gpu::kExternalOpaqueDescriptor, hipExternalMemoryHandleTypeOpaqueFd);
 SAME_VALUE(gpu::kExternalDedicated, hipExternalMemoryDedicated);
 
 SAME_VALUE(hip::kAttributeConcurrentManagedAccess, hipDeviceAttributeConcurrentManagedAccess);
+SAME_VALUE(hip::kAttributeIntegrated, hipDeviceAttributeIntegrated);
 SAME_VALUE(hip::kAttributeMemoryPools, hipDeviceAttributeMemoryPoolsSupported);
 SAME_VALUE(hip::kAttributeVirtualMemory, hipDeviceAttributeVirtualMemoryManagementSupported);
 SAME_VALUE(hip::kMemoryHost, hipMemoryTypeHost);

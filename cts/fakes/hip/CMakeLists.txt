@@ -3,8 +3,9 @@ target_include_directories(lamina_sim_control INTERFACE include)
 target_link_libraries(lamina_sim_control INTERFACE ${CMAKE_DL_LIBS})
 
 add_library(lamina_hip_sim_objects OBJECT
-  capture.cpp control.cpp device.cpp entry.cpp memory.cpp peers.cpp pools.cpp scheduler.cpp
-  sharing.cpp state.cpp store.cpp streams.cpp transfer.cpp virtual_memory.cpp)
+  capture.cpp control.cpp device.cpp entry.cpp host_mappings.cpp memory.cpp peers.cpp pool_heap.cpp
+  pools.cpp rocr.cpp scheduler.cpp sharing.cpp state.cpp store.cpp streams.cpp transfer.cpp
+  virtual_memory.cpp)
 target_link_libraries(lamina_hip_sim_objects PUBLIC lamina_sim_control Threads::Threads)
 lamina_build_as_one_unit(lamina_hip_sim_objects)
 
@@ -16,21 +17,26 @@ function(lamina_add_simulator target file version)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file})
   set(map ${CMAKE_CURRENT_BINARY_DIR}/${file}.map)
   set(hidden ${ARGN} *)
-  file(CONFIGURE OUTPUT ${map} CONTENT "{ global: hip*; lamina_sim_control; local: @hidden@; };\n")
+  file(CONFIGURE OUTPUT ${map}
+    CONTENT "{ global: hip*; hsa_*; lamina_sim_control; local: @hidden@; };\n")
   lamina_seal(${target} ${map})
   add_dependencies(lamina_plugins ${target})
 endfunction()
 
 lamina_add_simulator(lamina_hip_sim lamina-hip-sim 70125424)
 lamina_add_simulator(lamina_hip_sim_63 lamina-hip-sim-6.3 60342134 hipStreamGetId)
-lamina_add_simulator(lamina_hip_sim_60 lamina-hip-sim-6.0 60032831 hipStreamGetId)
+lamina_add_simulator(lamina_hip_sim_60 lamina-hip-sim-6.0 60032831 hipStreamGetId hsa_init)
 lamina_add_simulator(lamina_hip_sim_52 lamina-hip-sim-5.2 50221153
                      hipStreamGetId hipStreamGetDevice hipLaunchHostFunc hipExtGetLastError)
 
 lamina_add_test(simulator
   SOURCES control_test.cpp memory_test.cpp pools_test.cpp sharing_test.cpp streams_test.cpp
+          versions_test.cpp
   LIBRARIES lamina_sim_control)
 lamina_build_as_one_unit(simulator_test)
+if(LAMINA_SANITIZE MATCHES thread)
+  target_compile_definitions(simulator_test PRIVATE LAMINA_THREAD_SANITIZER)
+endif()
 foreach(version 52 60 63)
   target_compile_definitions(simulator_test PRIVATE
     LAMINA_SIM_${version}="$<TARGET_FILE:lamina_hip_sim_${version}>")

@@ -73,6 +73,14 @@ InjectedFailure failure_from_environment() {
   std::_Exit(EXIT_FAILURE);
 }
 
+[[gnu::destructor]] void shut_down() {
+  const std::lock_guard lock(state().mutex);
+  if (state().forked || !has_fault(kShutdownCrashesOnMappings)) return;
+  if (!state().mappings.empty() && !state().keeps_rocr_open) {
+    report_misuse("exit", "a page is still mapped, which crashes this version");
+  }
+}
+
 void configure(const Config* config) {
   State& all = state();
   const std::lock_guard lock(all.mutex);
@@ -83,6 +91,8 @@ void configure(const Config* config) {
   all.failure = {};
   all.calls.clear();
   all.lost_memory.clear();
+  all.host_mappings.clear();
+  all.keeps_rocr_open = false;
   all.leaks_after = all.last_serial;
   for (Device& device : all.devices) {
     device.has_context = false;

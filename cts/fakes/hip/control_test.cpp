@@ -26,7 +26,7 @@ TEST_F(Control, FailsTheNthCallAndCountsAll) {
 }
 
 TEST_F(Control, ListsEveryKindOfLeak) {
-  act_as(kRocm71);
+  act_as(kRocm10);
   char host = 0;
   void* pinned = nullptr;
   void* range = nullptr;

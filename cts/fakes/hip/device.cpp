@@ -74,6 +74,7 @@ int attribute_value(hipDeviceAttribute_t attribute) {
     case hipDeviceAttributeCanMapHostMemory:
       return 1;
     case hipDeviceAttributeIntegrated:
+      return state().config.carve_out_bytes != 0 ? 1 : 0;
     case hipDeviceAttributePageableMemoryAccess:
       return 0;
     case hipDeviceAttributeManagedMemory:
@@ -174,8 +175,10 @@ hipError_t hipDeviceTotalMem(size_t* bytes, int device) {
 
 hipError_t hipMemGetInfo(size_t* free, size_t* total) {
   return enter(__func__, [&] {
-    output(free) = free_bytes(current_device());
-    output(total) = state().config.device_bytes;
+    const Config& config = state().config;
+    output(total) = config.carve_out_bytes != 0 ? config.carve_out_bytes : config.device_bytes;
+    const uint64_t unreported = config.device_bytes - *total;
+    output(free) = std::max(free_bytes(current_device()), unreported) - unreported;
     return hipSuccess;
   });
 }

@@ -51,7 +51,7 @@ Call::Call(const char* function) : function_(function), lock_(state().mutex) {
   if (!state().forked) ++state().calls[function];
 }
 
-hipError_t Call::admit() {
+hipError_t Call::refusal() {
   require(!state().forked, "HIP was called in a forked child", hipErrorNotInitialized);
   require(!this_thread().in_host_function, "HIP was called from a host function");
   if (!std::exchange(state().started, true)) std::atexit(&note_exit);

@@ -28,7 +28,7 @@ class Call {
   explicit Call(const char* function);
 
   // Why the call must not run, or hipSuccess.
-  hipError_t admit();
+  hipError_t refusal();
   bool was_injected() const { return was_injected_; }
   hipError_t finish(hipError_t result) const;
 
@@ -44,7 +44,7 @@ template <class Body, class OnInjected>
 hipError_t enter(const char* function, Body body, OnInjected on_injected) {
   Call call(function);
   try {
-    const hipError_t refusal = call.admit();
+    const hipError_t refusal = call.refusal();
     if (call.was_injected()) return call.finish(on_injected(refusal));
     return call.finish(refusal != hipSuccess ? refusal : body());
   } catch (const Misuse& misuse) {

@@ -12,7 +12,6 @@ namespace {
 
 constexpr uint64_t kFirstDeviceAddress = uint64_t{32} << 40;
 constexpr uint64_t kDeviceAddressesEnd = uint64_t{64} << 40;
-constexpr uint64_t kPromisedAlignment = 256;
 
 bool is_device_address(uint64_t address) {
   return address >= kFirstDeviceAddress && address < kDeviceAddressesEnd;

@@ -241,6 +241,7 @@ TEST_F(Pages, AccessNeedsEqualPagesOn7) {
   EXPECT_HIP(HIP(hipMemSetAccess)(range, 3 * kMiB, &kAccessFromDevice0, 1));
   act_as(kRocm642);
   EXPECT_HIP(HIP(hipMemSetAccess)(range, kMiB, &kAccessFromDevice0, 1));
+  act_as(kRocm71);
   EXPECT_HIP(HIP(hipMemUnmap)(offset(range, kMiB), 2 * kMiB));
   EXPECT_HIP(HIP(hipMemRelease)(larger));
   unmap_and_release();

@@ -25,34 +25,51 @@ void require_pool_may_change() {
   }
 }
 
+std::shared_ptr<Pool> make_pool(int device, bool exportable) {
+  auto pool = std::make_shared<Pool>();
+  pool->device = device;
+  if (state().config.version >= kRocm72 && !exportable) pool->heap.emplace(device);
+  return pool;
+}
+
+uint64_t reserved_bytes(const Pool& pool) {
+  return pool.heap ? pool.heap->reserved_bytes() : pool.used_bytes + pool.idle_bytes;
+}
+
+void erase_block(Pool& pool, uint64_t address) {
+  if (pool.heap) pool.heap->remove(state().regions.at(address).heap_offset);
+  state().regions.erase(address);
+}
+
 hipMemPool_t default_pool(int device) {
   hipMemPool_t& handle = state().devices.at(device).default_pool;
   if (handle == nullptr) {
-    auto pool = std::make_shared<Pool>();
-    pool->device = device;
+    auto pool = make_pool(device, false);
     pool->serial = Resource::kExcused;
     handle = state().pools.add(std::move(pool));
   }
   return handle;
 }
 
-// Counts idle bytes only, and skips blocks whose free has not run.
+// Counts idle bytes only, and skips blocks whose free has not run. A heap takes all of its blocks
+// back, and keeps the bytes itself.
 void release_idle(Pool& pool, uint64_t bytes_to_keep) {
   for (auto block = pool.idle.begin();
-       block != pool.idle.end() && pool.idle_bytes > bytes_to_keep;) {
+       block != pool.idle.end() && (pool.heap || pool.idle_bytes > bytes_to_keep);) {
     if (!block->second.freed.passed()) {
       ++block;
       continue;
     }
     pool.idle_bytes -= block->first;
-    state().regions.erase(block->second.address);
+    erase_block(pool, block->second.address);
     block = pool.idle.erase(block);
   }
+  if (pool.heap) pool.heap->trim(bytes_to_keep);
 }
 
 // For a destroyed pool. Queued work keeps the memory that it uses until it has run.
 void drop_idle(Pool& pool) {
-  for (const auto& entry : pool.idle) state().regions.erase(entry.second.address);
+  for (const auto& entry : pool.idle) erase_block(pool, entry.second.address);
   pool.idle.clear();
   pool.idle_bytes = 0;
 }
@@ -73,10 +90,12 @@ void make_idle(Pool& pool, Region& region, const Point& freed) {
   region.pool = nullptr;
 }
 
-// Blocks are never split. The allocating stream gets one back at once, even if the free is still
-// queued on another: a race that HIP has too.
+// Blocks are never split, and from 7.2 serve no request that is over an eighth smaller. The
+// allocating stream gets one back at once, even if the free is still queued on another: a race that
+// HIP has too.
 Region* reuse_idle(Pool& pool, uint64_t size, const std::shared_ptr<Stream>& stream) {
   for (auto entry = pool.idle.lower_bound(size); entry != pool.idle.end(); ++entry) {
+    if (state().config.version >= kRocm72 && entry->first > size + size / 8) break;
     const IdleBlock& block = entry->second;
     if (!block.freed.passed() && !block.safe_streams.contains(stream)) continue;
     Region& region = state().regions.at(block.address);
@@ -98,12 +117,13 @@ Region* grow(Pool& pool, uint64_t size) {
       exceeds(pool.idle_bytes + pool.used_bytes, state().config.device_bytes / 2)) {
     return nullptr;
   }
-  Region* region = allocate_device_memory(size, pool.device);
-  if (region == nullptr && has_fault(kFailedPoolRequestHoards) && free_bytes(pool.device) > 0) {
-    if (Region* hoard = allocate_device_memory(free_bytes(pool.device), pool.device)) {
-      make_idle(pool, *hoard, {});
-    }
-  }
+  if (!pool.heap) return allocate_device_memory(size, pool.device);
+  const std::optional<uint64_t> offset = pool.heap->place(size);
+  Region* region =
+      offset ? place_region(RegionKind::kPool, size, kPromisedAlignment, pool.device) : nullptr;
+  if (region == nullptr) return nullptr;
+  region->memory = std::make_shared<Memory>(pool.device, Store(size));
+  region->heap_offset = *offset;
   return region;
 }
 
@@ -131,7 +151,7 @@ hipError_t allocate_async(void** pointer, uint64_t size, hipMemPool_t handle,
   region->ready = mark(stream);
   pool->used_bytes += region->size;
   pool->used_high = std::max(pool->used_high, pool->used_bytes);
-  pool->reserved_high = std::max(pool->reserved_high, pool->used_bytes + pool->idle_bytes);
+  pool->reserved_high = std::max(pool->reserved_high, reserved_bytes(*pool));
   return hipSuccess;
 }
 
@@ -210,8 +230,7 @@ hipError_t hipMemPoolCreate(hipMemPool_t* pool, const hipMemPoolProps* propertie
                 properties->location.type == hipMemLocationTypeDevice &&
                 is_device(properties->location.id),
             "the properties must name pinned memory on a device");
-    auto made = std::make_shared<Pool>();
-    made->device = properties->location.id;
+    auto made = make_pool(properties->location.id, properties->handleTypes != 0);
     made->max_size = properties->maxSize;
     state().devices.at(made->device).has_context = true;
     out = state().pools.add(std::move(made));
@@ -264,9 +283,9 @@ hipError_t hipMemPoolGetAttribute(hipMemPool_t pool, hipMemPoolAttr attribute, v
       return hipSuccess;
     }
     const uint64_t* counter = counter_of(*found, attribute);
-    const uint64_t idle = attribute == hipMemPoolAttrReservedMemCurrent ? found->idle_bytes : 0;
-    output(static_cast<uint64_t*>(value)) =
-        counter != nullptr ? *counter : found->used_bytes + idle;
+    const uint64_t current =
+        attribute == hipMemPoolAttrReservedMemCurrent ? reserved_bytes(*found) : found->used_bytes;
+    output(static_cast<uint64_t*>(value)) = counter != nullptr ? *counter : current;
     return hipSuccess;
   });
 }

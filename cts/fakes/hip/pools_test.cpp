@@ -163,6 +163,9 @@ TEST_F(Pools, StopAtHalfOfTheDeviceOn63) {
 
 TEST_F(Pools, HoardAfterAFailureOn72) {
   act_as(kRocm72);
+  // A pool is of the version that made it.
+  EXPECT_HIP(HIP(hipMemPoolDestroy)(pool));
+  SetUp();
   void* block = nullptr;
   EXPECT_EQ(HIP(hipMallocFromPoolAsync)(&block, 65 * kMiB, pool, a), hipErrorOutOfMemory);
   EXPECT_EQ(sim.free_bytes(), 0);

@@ -149,6 +149,7 @@ hipError_t hipMemImportFromShareableHandle(hipMemGenericAllocationHandle_t* page
         by_value ? static_cast<int>(address_of(descriptor)) : *static_cast<int*>(descriptor);
     made->memory = open_memory(path_of(getpid(), made->imported_from));
     if (made->memory == nullptr) return hipErrorInvalidValue;
+    if (has_fault(kImportedPagesAreLost)) made->rocr_references = 1;
     output(page) = state().pages.add(std::move(made));
     return hipSuccess;
   });

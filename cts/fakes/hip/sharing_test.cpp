@@ -49,6 +49,7 @@ TEST_F(SharingTest, AnImportTakesItsVersionsFormAndAnOpenDescriptor) {
   expect_misuse(HIP(hipMemSetAccess)(range, kMiB, &kAccessFromDevice0, 1), "was closed");
   hipIpcMemHandle_t handle{};
   expect_misuse(HIP(hipIpcGetMemHandle)(&handle, range), "only memory from hipMalloc");
+  act_as(kRocm71);
   EXPECT_HIP(HIP(hipMemUnmap)(range, kMiB));
   EXPECT_HIP(HIP(hipMemRelease)(page));
   EXPECT_HIP(HIP(hipMemAddressFree)(range, kMiB));

@@ -12,11 +12,15 @@ uint32_t faults_of(int version) {
   uint32_t faults = 0;
   if (release == 603) faults |= kPoolStopsAtHalf;
   if (release == 604 && version < kRocm642) faults |= kReleaseFreesNothing;
-  if (release >= 700 && release <= 702)
-    faults |= kEventQueryFailsInCapture | kAccessNeedsEqualPages;
-  if (release >= 700) faults |= kIpcMemorySurvivesFree;
+  if (release == 604 || release == 700) {
+    faults |= kFreedRangesLinger | kShutdownCrashesOnMappings | kImportedPagesAreLost;
+  }
+  if (release != 701) faults |= kFreeWaitsForPreviousFree;
+  if (release >= 700 && version < kRocm721) faults |= kEventQueryFailsInCapture;
+  if (release >= 700 && release <= 702) faults |= kAccessNeedsEqualPages;
+  if (release >= 702 && version < kRocm714) faults |= kIpcMemorySurvivesFree;
   if (release == 702) {
-    faults |= kReleaseWaitsForRange | kFailedPoolRequestHoards | kCrossStreamFreeZeroes;
+    faults |= kUnmapLeavesHostMapping | kFailedPoolRequestHoards | kCrossStreamFreeZeroes;
   }
   return faults;
 }
@@ -97,7 +101,10 @@ void excuse(const void* handle) {
 std::vector<std::string> list_leaks() {
   std::vector<std::string> leaks;
   const auto is_leak = [](const Resource& object) { return object.serial > state().leaks_after; };
+  // In releases older than 7.2.1 it is not safe to free a range, so a careful caller keeps it.
+  const bool keeps_ranges = state().config.version < kRocm721 || state().config.version == kRocm711;
   for (const auto& [address, region] : state().regions) {
+    if (region.kind == RegionKind::kReserved && keeps_ranges) continue;
     if (is_leak(region)) {
       leaks.push_back(name_of(region.kind) + (": " + describe_range(address, region.size)));
     }

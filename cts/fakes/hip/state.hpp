@@ -8,12 +8,14 @@
 #include <lamina_sim/control_table.hpp>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "entry.hpp"
+#include "pool_heap.hpp"
 #include "store.hpp"
 
 namespace lamina::sim {
@@ -86,6 +88,9 @@ class Charge {
 
 struct Memory {
   Memory(int on_device, uint64_t size) : device(on_device), charge(on_device, size), store(size) {}
+  // Cut from a pool's heap, which has paid for it.
+  Memory(int on_device, Store bytes)
+      : device(on_device), charge(on_device, 0), store(std::move(bytes)) {}
   // Another process's, which has paid for it.
   Memory(int on_device, std::unique_ptr<SharedFile> file)
       : device(on_device), charge(on_device, 0), store(std::move(file)) {}
@@ -177,16 +182,19 @@ struct Region : Resource {
   const Graph* graph = nullptr;  // if a capture allocated it
   bool freed_in_graph = false;
   bool has_ipc_handle = false;
-  std::set<std::shared_ptr<Memory>> pinned_pages;  // see kReleaseWaitsForRange
-  std::vector<uint64_t> mapped;                    // addresses in a range, oldest first
-  uint64_t failed_map = 0;                         // where its latest hipMemMap failed unseen
+  uint64_t heap_offset = 0;  // of a block in its pool's heap
+  bool had_mappings = false;
+  bool mapped_on_host = false;
+  std::vector<uint64_t> mapped;  // addresses in a range, oldest first
+  uint64_t failed_map = 0;       // where its latest hipMemMap failed unseen
 };
 
 struct Page : Resource {
   std::shared_ptr<Memory> memory;
   std::vector<uint64_t> mapped_at;
   bool exportable = false;
-  int imported_from = -1;  // a descriptor, which must stay open until the page is accessible
+  int rocr_references = 0;  // beyond those that HIP will release
+  int imported_from = -1;   // a descriptor, which must stay open until the page is accessible
 };
 
 struct ExternalMemory : Resource {
@@ -211,6 +219,7 @@ struct Pool : Resource {
   uint64_t max_size = 0;
   uint64_t threshold = 0;
   std::array<int32_t, 3> reuse_policies{1, 1, 1};
+  std::optional<PoolHeap> heap;             // without one, each block is an allocation of its own
   std::multimap<uint64_t, IdleBlock> idle;  // by size
   uint64_t idle_bytes = 0;
   uint64_t used_bytes = 0;
@@ -277,11 +286,13 @@ struct State {
   bool started = false;
   bool forked = false;
   bool exited = false;
+  bool keeps_rocr_open = false;
 
   std::array<Device, kMaxDevices> devices;
   uint64_t host_used_bytes = 0;
   std::map<uint64_t, Region> regions;
   std::map<uint64_t, Mapping> mappings;
+  std::map<uint64_t, std::shared_ptr<Memory>> host_mappings;  // see kUnmapLeavesHostMapping
   uint64_t next_address = 0;
   std::vector<std::shared_ptr<Memory>> lost_memory;  // see kReleaseFreesNothing
 

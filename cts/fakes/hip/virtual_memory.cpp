@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "host_mappings.hpp"
 #include "memory.hpp"
 #include "peers.hpp"
 #include "scheduler.hpp"
@@ -33,8 +34,24 @@ Region& find_reservation(uint64_t address, uint64_t size) {
   return *range;
 }
 
-// Mapping and unmapping are commands of the null stream, and the host waits for them.
-void wait_for_null_stream() { wait_for(mark(find_stream(nullptr))); }
+// Until 7.14, mapping and unmapping are commands of the null stream, and the host waits for them.
+// Until 7.11, they also wait for the blocking streams.
+void wait_for_null_stream() {
+  if (state().config.version >= kRocm714) return;
+  const std::shared_ptr<Stream> stream = find_stream(nullptr);
+  wait_for(state().config.version < kRocm711
+               ? mark(stream)
+               : Point{stream, stream->finished + stream->queue.size()});
+}
+
+// From 7.14, an unmap waits instead for each device that can reach the mapping.
+void wait_before_unmap(uint32_t accessible_from) {
+  wait_for_null_stream();
+  if (state().config.version < kRocm714) return;
+  for (int device = 0; device < kMaxDevices; ++device) {
+    if ((accessible_from >> device & 1) != 0) wait_for_device(device);
+  }
+}
 
 void add_mapping(uint64_t address, uint64_t size, const std::shared_ptr<Page>& page) {
   require_granular(size, address);
@@ -46,7 +63,8 @@ void add_mapping(uint64_t address, uint64_t size, const std::shared_ptr<Page>& p
   mapping.page = page;
   page->mapped_at.push_back(address);
   range.mapped.push_back(address);
-  if (has_fault(kReleaseWaitsForRange)) range.pinned_pages.insert(page->memory);
+  range.had_mappings = true;
+  if (has_fault(kUnmapLeavesHostMapping)) add_host_mapping(range, mapping);
 }
 
 bool oldest_mappings_add_up_to(const Region& range, uint64_t size) {
@@ -107,13 +125,16 @@ hipError_t hipMemAddressReserve(void** pointer, size_t size, size_t alignment, v
 hipError_t hipMemAddressFree(void* pointer, size_t size) {
   return enter_release(__func__, pointer, [&] {
     const uint64_t address = address_of(pointer);
-    const Region& range = find_reservation(address, size);
+    Region& range = find_reservation(address, size);
     require(range.address == address && range.size == size, "the range is not whole");
+    require(!range.had_mappings || !has_fault(kFreedRangesLinger),
+            "in this version, freeing a range that has been used can crash a later call");
     while (overlaps(state().mappings, address, size)) {
       const uint64_t mapped = state().mappings.lower_bound(address)->first;
       require(is_excused_mapping(mapped), "part of the range is still mapped");
       remove_mapping(mapped);
     }
+    remove_host_mappings(range);
     state().regions.erase(address);
     return hipSuccess;
   });
@@ -142,6 +163,11 @@ hipError_t hipMemRelease(hipMemGenericAllocationHandle_t page) {
     require(std::all_of(found->mapped_at.begin(), found->mapped_at.end(), &is_excused_mapping),
             "the page is still mapped");
     if (has_fault(kReleaseFreesNothing)) state().lost_memory.push_back(found->memory);
+    if (found->rocr_references > 0) {
+      const Memory& memory = *found->memory;
+      state().lost_memory.push_back(std::make_shared<Memory>(memory.device, memory.store.size()));
+    }
+    forget_replaced_host_mappings(*found->memory);
     state().pages.remove(page);
     return hipSuccess;
   });
@@ -168,8 +194,7 @@ hipError_t hipMemMap(void* pointer, size_t size, size_t offset,
 hipError_t hipMemUnmap(void* pointer, size_t size) {
   return enter_release(__func__, pointer, [&] {
     const uint64_t address = address_of(pointer);
-    find_mapping(address, size);
-    wait_for_null_stream();
+    wait_before_unmap(find_mapping(address, size).accessible_from);
     find_mapping(address, size);
     require_unused(address, size);
     remove_mapping(address);

@@ -14,7 +14,8 @@
 namespace lamina::sim {
 namespace {
 
-constexpr int kVersion = 70100000;
+// A version for which the driver has no workarounds, since CUDA has none of HIP's faults.
+constexpr int kVersion = 71500000;
 
 thread_local int current_device = 0;
 thread_local hipError_t last_error = hipSuccess;
@@ -99,6 +100,9 @@ hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int
   switch (attribute) {
     case hipDeviceAttributeConcurrentManagedAccess:
       return get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS);
+    case hipDeviceAttributeIntegrated:
+      *value = 0;
+      return hipSuccess;
     case hipDeviceAttributeMemoryPoolsSupported:
       return get(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
     case hipDeviceAttributeVirtualMemoryManagementSupported:
@@ -165,6 +169,9 @@ hipError_t hipStreamDestroy(hipStream_t stream) {
 }
 hipError_t hipStreamQuery(hipStream_t stream) { return forward(cuStreamQuery, stream); }
 hipError_t hipStreamSynchronize(hipStream_t stream) { return forward(cuStreamSynchronize, stream); }
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
+  return forward(cuStreamIsCapturing, stream, status);
+}
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
   return forward(cuStreamWaitEvent, stream, event, flags);
 }

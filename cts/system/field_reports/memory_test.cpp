@@ -119,6 +119,7 @@ TEST_F(RocmReports, ReleasedPagesReturnToTheDeviceOrAreNeverUsed) {
 
 // ROCm/ROCR-Runtime#285. The simulator accepts only an unmap that matches one map exactly.
 TEST_F(RocmReports, EachMappingIsUnmappedByItself) {
+  act_as(sim::kRocm721);
   {
     const Chain chain = Chain::create("hip+arena:mode=pages");
     std::vector<Buffer> survivors;

@@ -152,6 +152,10 @@ TEST_P(Drivers, VulkansMemoryIsImportedWithoutACopy) {
 }
 
 TEST_P(Drivers, AFailedCallLeavesNothingBehind) {
+  // On older versions `hip` keeps its address ranges, and would reserve only in the first round.
+  const sim::Config config = {.device_bytes = kDeviceBytes,
+                              .version = is_hip() ? sim::kRocm10 : sim::kRocm71};
+  hip.configure(config);
   const Buffer theirs = Chain::create("host").allocate(kExportable);
   const Chain chain = create();
   const Chain arena = chain.extend("arena:mode=pages");
@@ -163,7 +167,7 @@ TEST_P(Drivers, AFailedCallLeavesNothingBehind) {
         "hipImportExternalMemory", "hipExternalMemoryGetMappedBuffer"}) {
     for (uint64_t nth = 1;; ++nth) {
       SCOPED_TRACE(concat(function, ", call ", nth));
-      hip.configure({.device_bytes = kDeviceBytes});
+      hip.configure(config);
       hip.fail_call(function, nth);
       const auto error = error_of([&] {
         Shared::of(chain.allocate(kExportable)).import_into(chain);

@@ -579,6 +579,8 @@ typedef struct lamina_pool_options_t {
   uint32_t reserved;
   uint64_t release_threshold; /* idle bytes that the vendor may keep across synchronisations */
   uint64_t minimum_capacity;  /* bytes that the driver's `trim` leaves in the pool */
+  /* Not in 0.1.0. The pool reserves at most this and one step of its growth; 0 means no bound. */
+  uint64_t maximum_capacity;
 } lamina_pool_options_t;
 
 /* The vendor's stream-ordered pools. The driver allocates from one when a request names it as its

@@ -49,9 +49,9 @@ class Runtime final : public gpu::Runtime {
   // is safe because nothing runs on it.
   lamina_status_t stream_id(void* stream, uint64_t& out) const override {
     const gpu::Scope scope(*this);
-    int capture_status = 0;
-    check(scope.call(own_.stream_is_capturing, stream, &capture_status));
-    if (capture_status != 0) {
+    int capture_status = gpu::kCaptureStatusNone;
+    check(scope.call(calls_.stream_is_capturing, stream, &capture_status));
+    if (capture_status != gpu::kCaptureStatusNone) {
       out = gpu::to_address(stream) | kCapturingBit;
       return LAMINA_OK;
     }
@@ -159,5 +159,6 @@ class Runtime final : public gpu::Runtime {
 }  // namespace
 }  // namespace lamina::cuda
 
-LAMINA_PLUGIN(lamina::describe<lamina::gpu::VendorDriver<lamina::cuda::Runtime>>(
-    LAMINA_PLUGIN_DRIVER, "cuda", "NVIDIA GPUs through libcuda.so.1", lamina::gpu::kOptions))
+LAMINA_PLUGIN_USING(await_frees, lamina::describe<lamina::gpu::VendorDriver<lamina::cuda::Runtime>>(
+                                     LAMINA_PLUGIN_DRIVER, "cuda",
+                                     "NVIDIA GPUs through libcuda.so.1", lamina::gpu::kOptions))

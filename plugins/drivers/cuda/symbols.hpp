@@ -44,7 +44,7 @@
   X(kRequired, cuCtxPushCurrent_v2, own.push_context)                           \
   X(kRequired, cuCtxPopCurrent_v2, own.pop_context)                             \
   X(kRequired, cuStreamGetId, own.stream_id)                                    \
-  X(kRequired, cuStreamIsCapturing, own.stream_is_capturing)                    \
+  X(kRequired, cuStreamIsCapturing, shared.stream_is_capturing)                 \
   X(kRequired, cuMemcpyAsync, own.copy)                                         \
   X(kRequired, cuPointerGetAttributes, own.pointer_attributes)                  \
   X(kOptional, cuMemPoolCreate, shared.pool_create)                             \
@@ -98,7 +98,6 @@ struct Calls {
   gpu::Function<void*> push_context;
   gpu::Function<void**> pop_context;
   gpu::Function<void*, uint64_t*> stream_id;
-  gpu::Function<void*, int*> stream_is_capturing;
   gpu::Function<void*, const void*, size_t, void*> copy;
   gpu::Function<unsigned, int*, void**, void*> pointer_attributes;
   gpu::Function<void*, unsigned> enable_peer_access;

@@ -1,18 +1,33 @@
 // The `hip` driver: AMD GPUs through libamdhip64.
+#include <sys/mman.h>
+
 #include <array>
+#include <cerrno>
+#include <cstdlib>
 #include <lamina/plugin.hpp>
 
 #include "gpu/driver.hpp"
+#include "quirks.hpp"
 #include "symbols.hpp"
 
 namespace lamina::hip {
 namespace {
 
-// The runtime's version is major * 10^7 + minor * 10^5 + build.
-constexpr int kOldestVersion = 60000000;      // the ABI changed in 6.0
-constexpr int kSoundPagesVersion = 60443484;  // ROCm 6.4.2; before it, releasing frees nothing
-constexpr int kDescriptorByValueVersion = 70100000;
 constexpr int32_t kDlpackRocm = 10;
+
+// Replaces a mapping of a file with a bare reservation, as later versions of ROCr do themselves.
+// MADV_FREE tells the two apart, since it refuses anything but private, anonymous memory.
+void drop_host_mapping(void* address, size_t size) {
+  if (madvise(address, 1, MADV_FREE) == 0 || errno != EINVAL) return;
+  constexpr int kFlags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  // If this fails, the page is still unmapped, and its memory returns with the range.
+  static_cast<void>(mmap(address, size, PROT_NONE, kFlags, -1, 0));
+}
+
+bool uses_legacy_ipc() {
+  const char* setting = std::getenv("HSA_ENABLE_IPC_MODE_LEGACY");
+  return setting != nullptr && std::string_view(setting) == "1";
+}
 
 class Runtime final : public gpu::Runtime {
  public:
@@ -24,6 +39,7 @@ class Runtime final : public gpu::Runtime {
     check(api().library_open(&search, &library_));
     check(bind(gpu::Need::kProbe));
     check(call(calls_.version, &version_));
+    quirks_ = quirks_of(version_);
     count_devices();
     if (bind(gpu::Need::kRequired) != LAMINA_OK) {
       throw Error(LAMINA_INCOMPATIBLE, title(), ": ", api().last_error());
@@ -87,11 +103,55 @@ class Runtime final : public gpu::Runtime {
     return result(own_.pointer_attributes.name, code);
   }
 
+  int unmap(void* address, size_t size) const override {
+    const int code = calls_.unmap(address, size);
+    if (code == gpu::kSuccess && quirks_.unmap_leaves_host_mapping) {
+      drop_host_mapping(address, size);
+    }
+    return code;
+  }
+
+  // Asking for ROCr's handle adds a reference, and the other one is HIP's. The mapping keeps the
+  // page until the unmap.
+  lamina_status_t prepare_import_release(void* address) const override {
+    if (!quirks_.imported_pages_are_lost) return LAMINA_OK;
+    uint64_t page = 0;
+    if (rocr_.retain_page(&page, address) == 0 && rocr_.release_page(page) == 0 &&
+        rocr_.release_page(page) == 0) {
+      return LAMINA_OK;
+    }
+    return fail(LAMINA_DEVICE_ERROR, "ROCr does not release an imported page on ", title());
+  }
+
+  void note_fallbacks(const lamina_allocator_t* self) const override {
+    if (const char* cause = why_no_pages()) {
+      api().note_fallback(self,
+                          concat("no pages, so sharing is by IPC handle only: ", cause).c_str());
+    }
+    if (traits_.ipc_memory_is_lost) {
+      api().note_fallback(self,
+                          "memory that has had an IPC handle is kept for reuse, since this version "
+                          "of HIP does not free it; share by descriptor to avoid that");
+    }
+  }
+
  private:
+  // NULL if nothing is wrong with this version's pages.
+  const char* why_no_pages() const {
+    if (quirks_.released_pages_are_lost) return "before ROCm 6.4.2, releasing one frees nothing";
+    const bool needs_rocr = quirks_.shutdown_crashes_on_mappings || quirks_.imported_pages_are_lost;
+    if (needs_rocr && !(rocr_.initialize && rocr_.retain_page && rocr_.release_page)) {
+      return "this version of HIP needs workarounds in ROCr, which was not found beneath it";
+    }
+    return nullptr;
+  }
+
   lamina_status_t bind(gpu::Need needed) {
     gpu::Calls& shared = calls_;
     Calls& own = own_;
-    const std::array symbols = {LAMINA_HIP_SYMBOLS(LAMINA_GPU_SYMBOL)};
+    RocrCalls& rocr = rocr_;
+    const std::array symbols = {LAMINA_HIP_SYMBOLS(LAMINA_GPU_SYMBOL)
+                                    LAMINA_ROCR_SYMBOLS(LAMINA_GPU_SYMBOL)};
     return api().library_bind(library_, symbols.data(), symbols.size());
   }
 
@@ -102,7 +162,7 @@ class Runtime final : public gpu::Runtime {
     if (version_ < kOldestVersion) {
       throw Error(none ? LAMINA_UNAVAILABLE : LAMINA_INCOMPATIBLE, origin(), " is too old",
                   none ? ", and sees no device" : "",
-                  "; install ROCm 6 or 7, or point LAMINA_HIP_LIBRARY at its libamdhip64");
+                  "; install ROCm 6 or later, or point LAMINA_HIP_LIBRARY at its libamdhip64");
     }
     if (none) {
       throw Error(LAMINA_UNAVAILABLE, origin(), " reports no device; if there is an AMD GPU, ",
@@ -121,25 +181,37 @@ class Runtime final : public gpu::Runtime {
     // Pages are not preferred: new mappings have lost writes as late as ROCm 7.2.
     traits_ = {
         .dlpack_device_type = kDlpackRocm,
+        // Not every version says that an APU is integrated.
+        .total_may_be_too_low = true,
+        .free_may_be_too_low = has_attribute(kAttributeIntegrated),
         .concurrent_managed_access = has_attribute(kAttributeConcurrentManagedAccess),
         .pools = has_pool_calls() && has_attribute(kAttributeMemoryPools),
         .pool_trim_counts_idle_bytes = true,
-        .pages = version_ >= kSoundPagesVersion && has_page_calls() &&
-                 has_attribute(kAttributeVirtualMemory),
+        .pools_must_be_exportable = quirks_.unmap_leaves_host_mapping,
+        .pages =
+            why_no_pages() == nullptr && has_page_calls() && has_attribute(kAttributeVirtualMemory),
         .map_fails_unseen = true,
+        .freeing_ranges_is_unsafe = quirks_.freed_ranges_linger,
         .format = LAMINA_FORMAT_HIP,
-        .imports_descriptor_by_address = version_ < kDescriptorByValueVersion,
+        .imports_descriptor_by_address = quirks_.imports_descriptor_by_address,
+        .ipc_memory_is_lost = quirks_.ipc_memory_is_lost && !uses_legacy_ipc(),
         .peers = has_peer_calls() && own_.enable_peer_access,
     };
     traits_.page_descriptors = traits_.pages && has_page_sharing_calls();
+    if (traits_.pages && quirks_.shutdown_crashes_on_mappings && rocr_.initialize() != 0) {
+      throw Error(LAMINA_DEVICE_ERROR, "hsa_init failed beneath ", origin());
+    }
   }
 
   Calls own_;
+  RocrCalls rocr_;
+  Quirks quirks_{};
 };
 
 }  // namespace
 }  // namespace lamina::hip
 
-LAMINA_PLUGIN(lamina::describe<lamina::gpu::VendorDriver<lamina::hip::Runtime>>(
-    LAMINA_PLUGIN_DRIVER, "hip", "AMD GPUs through libamdhip64, ROCm 6 and 7",
-    lamina::gpu::kOptions))
+LAMINA_PLUGIN_USING(await_frees,
+                    lamina::describe<lamina::gpu::VendorDriver<lamina::hip::Runtime>>(
+                        LAMINA_PLUGIN_DRIVER, "hip",
+                        "AMD GPUs through libamdhip64, ROCm 6 and later", lamina::gpu::kOptions))

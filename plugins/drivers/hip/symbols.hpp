@@ -30,6 +30,7 @@
   X(kRequired, hipStreamDestroy, shared.stream_destroy)                          \
   X(kRequired, hipStreamQuery, shared.stream_query)                              \
   X(kRequired, hipStreamSynchronize, shared.stream_synchronize)                  \
+  X(kRequired, hipStreamIsCapturing, shared.stream_is_capturing)                 \
   X(kRequired, hipStreamWaitEvent, shared.stream_wait_event)                     \
   X(kRequired, hipLaunchHostFunc, shared.launch_host_function)                   \
   X(kRequired, hipEventCreateWithFlags, shared.event_create)                     \
@@ -69,9 +70,16 @@
   X(kOptional, hipMemPoolSetAccess, shared.pool_set_access)                      \
   X(kOptional, hipDeviceEnablePeerAccess, own.enable_peer_access)
 
+// ROCr lies beneath HIP, and its symbols are found through HIP's library. Only workarounds call it.
+#define LAMINA_ROCR_SYMBOLS(X)                                     \
+  X(kOptional, hsa_init, rocr.initialize)                          \
+  X(kOptional, hsa_amd_vmem_retain_alloc_handle, rocr.retain_page) \
+  X(kOptional, hsa_amd_vmem_handle_release, rocr.release_page)
+
 namespace lamina::hip {
 
 inline constexpr int kAttributeConcurrentManagedAccess = 9;
+inline constexpr int kAttributeIntegrated = 16;
 inline constexpr int kAttributeMemoryPools = 88;
 inline constexpr int kAttributeVirtualMemory = 89;
 inline constexpr int kMemoryHost = 1;
@@ -96,6 +104,13 @@ struct Calls {
   gpu::Function<void*, const void*, size_t, int, void*> copy;
   gpu::Function<PointerAttributes*, const void*> pointer_attributes;
   gpu::Function<int, unsigned> enable_peer_access;
+};
+
+// Each returns 0 on success.
+struct RocrCalls {
+  gpu::Function<> initialize;
+  gpu::Function<uint64_t*, void*> retain_page;
+  gpu::Function<uint64_t> release_page;
 };
 
 }  // namespace lamina::hip

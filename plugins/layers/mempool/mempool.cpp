@@ -20,6 +20,7 @@ struct ReleasePool {
 
 struct Pool {
   std::unique_ptr<lamina_source_t, ReleasePool> source;
+  bool bounded = false;
   uint64_t live_bytes = 0;
   std::atomic<uint64_t> held_bytes = 0;  // as counted in the statistics
 };
@@ -34,6 +35,21 @@ struct Record {
   Pool* pool;  // NULL for a block that no pool of this layer served
 };
 
+lamina_pool_options_t read_pool_options(const Options& options, std::string_view prefix) {
+  const std::string least = concat(prefix, "minimum_capacity");
+  const std::string most = concat(prefix, "maximum_capacity");
+  const lamina_pool_options_t pool = {
+      .struct_size = sizeof(pool),
+      .release_threshold = options.size(concat(prefix, "release_threshold"), UINT64_MAX),
+      .minimum_capacity = options.size(least, 0),
+      .maximum_capacity = options.size(most, 0)};
+  if (options.text(most) && pool.maximum_capacity < std::max<uint64_t>(pool.minimum_capacity, 1)) {
+    throw Error(LAMINA_INVALID_ARGUMENT, "option '", most, "' must be above 0, and at least '",
+                least, "'");
+  }
+  return pool;
+}
+
 class Mempool {
  public:
   explicit Mempool(const lamina_create_info_t& info)
@@ -42,13 +58,8 @@ class Mempool {
         vendor_(upstream_.capability<lamina_pools_table_t>()),
         records_(info.host_allocator) {
     const Options options(info);
-    const auto read = [&](const char* threshold, const char* capacity) {
-      return lamina_pool_options_t{.struct_size = sizeof(lamina_pool_options_t),
-                                   .release_threshold = options.size(threshold, UINT64_MAX),
-                                   .minimum_capacity = options.size(capacity, 0)};
-    };
-    const auto device_local = read("release_threshold", "minimum_capacity");
-    const auto other = read("other_release_threshold", "other_minimum_capacity");
+    const auto device_local = read_pool_options(options, "");
+    const auto other = read_pool_options(options, "other_");
 
     if (!vendor_ || !find_heap(info.host_allocator)) {
       api().note_fallback(self_, "no pools: every request goes upstream");
@@ -69,8 +80,9 @@ class Mempool {
       lamina_request_t pooled = request;
       pooled.source = pool->source.get();
       status = upstream_.allocate(pooled, stream, out);
-      // Pools have been seen to run out where plain memory does not.
-      if (status != LAMINA_OK) pool = nullptr;
+      // Pools have been seen to run out where plain memory does not. But plain memory beside a
+      // full pool would defeat its bound.
+      if (status != LAMINA_OK && !(status == LAMINA_OUT_OF_MEMORY && pool->bounded)) pool = nullptr;
     }
     if (pool == nullptr) status = upstream_.allocate(request, stream, out);
     const Reserved reserved = measure(pool);
@@ -127,6 +139,7 @@ class Mempool {
 
   bool create(Pool& pool, lamina_pool_options_t options) {
     options.heap = heap_;
+    pool.bounded = options.maximum_capacity != 0;
     lamina_source_t* source = nullptr;
     const lamina_status_t status = vendor_->create_pool(vendor_.context, &options, &source);
     if (status == LAMINA_OUT_OF_HOST_MEMORY) check(status);
@@ -184,10 +197,14 @@ constexpr std::array kOptions = {
                          "what the device-local pool may keep at a synchronisation (default all)"},
     lamina_option_help_t{"minimum_capacity", "SIZE",
                          "what trim leaves in the device-local pool (default 0)"},
+    lamina_option_help_t{"maximum_capacity", "SIZE",
+                         "what the device-local pool may reserve (default no bound)"},
     lamina_option_help_t{"other_release_threshold", "SIZE",
                          "what the other pool may keep at a synchronisation (default all)"},
     lamina_option_help_t{"other_minimum_capacity", "SIZE",
                          "what trim leaves in the other pool (default 0)"},
+    lamina_option_help_t{"other_maximum_capacity", "SIZE",
+                         "what the other pool may reserve (default no bound)"},
 };
 
 }  // namespace

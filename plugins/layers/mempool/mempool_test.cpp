@@ -182,7 +182,7 @@ TEST_F(Mempool, ABlockOutlivesItsStream) {
 
 TEST_F(Mempool, NeverPassesOnAHandleThatMayBeDead) {
   const Chain chain = Chain::create("hip+mempool");
-  for (int round = 0; round < 20; ++round) {
+  for (int round = 0; round < 100; ++round) {
     void* native = nullptr;
     LAMINA_SIM_HIP(simulator, hipStreamCreateWithFlags)(&native, sim::hipStreamNonBlocking);
     lamina_stream_t* stream = nullptr;
@@ -191,8 +191,9 @@ TEST_F(Mempool, NeverPassesOnAHandleThatMayBeDead) {
     LAMINA_SIM_HIP(simulator, hipStreamDestroy)(native);
     chain.free_block(block, stream);
     api().stream_return(stream);
+    // The loader waits for the device once 64 MiB of frees hang on unregistered streams.
+    ASSERT_LE(held(chain), 68 * kMiB);
   }
-  EXPECT_LE(held(chain), 4 * kMiB);
 }
 
 TEST_F(Mempool, APoolLastsUntilItsLastBlockIsFreed) {

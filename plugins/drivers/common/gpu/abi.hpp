@@ -27,6 +27,7 @@ inline constexpr unsigned kAttachGlobal = 1;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr int kCaptureModeRelaxed = 2;
+inline constexpr int kCaptureStatusNone = 0;
 inline constexpr uintptr_t kStreamLegacy = 1;
 inline constexpr uintptr_t kStreamPerThread = 2;
 
@@ -147,6 +148,7 @@ struct Calls {
   Function<void*> stream_destroy;
   Function<void*> stream_query;
   Function<void*> stream_synchronize;
+  Function<void*, int*> stream_is_capturing;
   Function<void*, void*, unsigned> stream_wait_event;
   Function<void*, void (*)(void*), void*> launch_host_function;
   Function<void**, unsigned> event_create;

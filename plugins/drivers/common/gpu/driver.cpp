@@ -53,19 +53,23 @@ Driver::Driver(const lamina_create_info_t& info, const Runtime& runtime)
       pages_(info, runtime),
       transfer_(runtime, streams_, pages_.granularity()),
       pools_(info, runtime, streams_, ledger_),
-      sharing_(info.host_allocator, runtime, streams_, pages_, ledger_),
+      sharing_(info.host_allocator, runtime, pages_, ledger_),
       peers_(runtime, pages_, pools_) {
   describe_device();
+  runtime.note_fallbacks(self_);
 }
 
 // Reclaims the blocks that the host leaked, so that no import stays in the process's list.
 Driver::~Driver() {
-  if (ledger_.newest() == nullptr) return;
-  streams_.synchronize_device();
+  if (ledger_.newest() != nullptr) streams_.synchronize_device();
   while (Record* record = ledger_.newest()) {
-    record->home = LAMINA_HOST_STREAM;
+    auto* pooled = std::get_if<PoolBacking>(&record->backing);
+    if (pooled != nullptr) pooled->home = LAMINA_HOST_STREAM;
     const lamina_block_t whole = record->whole;
     free(whole, LAMINA_HOST_STREAM);
+  }
+  for (const Origin origin : {Origin::kDevice, Origin::kExportable}) {
+    while (Record* spare = ledger_.take_spare(origin, 0, UINT64_MAX)) give_back(*spare);
   }
 }
 
@@ -84,6 +88,8 @@ void Driver::describe_device() {
     heap.min_alignment = kVendorAlignment;
     heaps_.push_back({heap, origin});
   };
+  // Within this bound, it is for the runtime to refuse.
+  if (runtime_.traits().total_may_be_too_low) total_bytes += physical_memory();
   lamina_heap_t device_local = kDeviceLocal;
   device_local.import_types |= sharing_.import_types();
   device_local.export_types |= sharing_.export_types();
@@ -137,9 +143,8 @@ lamina_status_t Driver::allocate(const lamina_request_t& request, lamina_stream_
   if (status != LAMINA_OK) return status;
 
   const uint64_t start = whole.device_address;
-  if (record->tie != Tie::kPages) {
-    whole.span.handle = origin == Origin::kPage ? to_address(record->vendor_handle) : start;
-  }
+  // Pages, and blocks that are made of them, have a handle already.
+  if (whole.span.handle == 0) whole.span.handle = start;
   out = slice(whole, padded ? align_up(start, request.alignment) - start : 0, request.size);
   if (origin != Origin::kPool) pools_.refresh();
   ledger_.add(*record.release(), out, hit);
@@ -149,11 +154,10 @@ lamina_status_t Driver::allocate(const lamina_request_t& request, lamina_stream_
 lamina_status_t Driver::obtain(const lamina_request_t& request, lamina_stream_t* stream,
                                Record& record, bool& out_hit) {
   const Scope scope(runtime_);
-  lamina_status_t status = scope.status();
-  if (status != LAMINA_OK) return status;
+  if (scope.status() != LAMINA_OK) return scope.status();
   switch (record.origin) {
     case Origin::kPage:
-      return pages_.create(request, record.vendor_handle);
+      return obtain_page(request, record);
     case Origin::kImport:
       if ((request.external->type & LAMINA_EXTERNAL_SHARED) != 0) {
         sharing_.import(pieces_of(request), record);
@@ -162,59 +166,94 @@ lamina_status_t Driver::obtain(const lamina_request_t& request, lamina_stream_t*
       }
       return LAMINA_OK;
     case Origin::kExportable:
-      if (api().is_capturing(self_) != 0) {
-        return fail(LAMINA_FAILED_PRECONDITION, "clearing an exportable block waits for the ",
-                    "device, which graph capture forbids; allocate it before the capture");
-      }
-      sharing_.create(request.export_type, record);
-      return LAMINA_OK;
+      return obtain_exportable(request.export_type, record, out_hit);
     case Origin::kWriteCombined:
     case Origin::kCached:
       return obtain_pinned(record);
     case Origin::kManaged:
-      status = obtain_managed(record);
-      break;
+      return obtain_managed(record);
     case Origin::kPool:
-      record.pool = static_cast<Pool*>(request.source);
-      status = pools_.allocate(record, stream, out_hit);
-      break;
+      return pools_.allocate(*static_cast<Pool*>(request.source), stream, record, out_hit);
     case Origin::kDevice:
-      status = scope.call(calls_.device_allocate, &record.vendor_handle, record.whole.span.size);
       break;
   }
-  record.whole.device_address = to_address(record.vendor_handle);
+  return obtain_device(record, out_hit);
+}
+
+lamina_status_t Driver::obtain_page(const lamina_request_t& request, Record& record) {
+  void*& page = std::get<PlainBacking>(record.backing).handle;
+  const lamina_status_t status = pages_.create(request, page);
+  record.whole.span.handle = to_address(page);
+  return status;
+}
+
+lamina_status_t Driver::obtain_device(Record& record, bool& out_hit) {
+  auto& plain = std::get<PlainBacking>(record.backing);
+  uint64_t& size = record.whole.span.size;
+  // A much larger spare is left for a larger request, unless the device is full.
+  Record* spare = ledger_.take_spare(record.origin, size, 2 * size);
+  if (spare == nullptr) {
+    const lamina_status_t status = runtime_.call(calls_.device_allocate, &plain.handle, size);
+    if (status == LAMINA_OUT_OF_MEMORY) spare = ledger_.take_spare(record.origin, size, UINT64_MAX);
+    if (status != LAMINA_OK && spare == nullptr) return status;
+  }
+  if (spare != nullptr) {
+    plain = std::get<PlainBacking>(spare->backing);
+    size = spare->whole.span.size;
+    out_hit = true;
+    ledger_.recycle(spare);
+  }
+  record.whole.device_address = to_address(plain.handle);
+  return LAMINA_OK;
+}
+
+lamina_status_t Driver::obtain_exportable(uint32_t export_type, Record& record, bool& out_hit) {
+  if (api().is_capturing(self_) != 0) {
+    return fail(LAMINA_FAILED_PRECONDITION, "clearing an exportable block waits for the ",
+                "device, which graph capture forbids; allocate it before the capture");
+  }
+  if (export_type == LAMINA_EXTERNAL_FD) {
+    sharing_.create_page(record);
+  } else if (const lamina_status_t status = obtain_device(record, out_hit)) {
+    return status;
+  }
+  // An importer can read all of it, and it may hold what this process last kept there.
+  lamina_status_t status =
+      runtime_.call(calls_.fill8, to_pointer(record.whole.device_address), 0,
+                    record.whole.span.size, streams_.queue(LAMINA_HOST_STREAM));
+  if (status == LAMINA_OK) status = streams_.finish(LAMINA_HOST_STREAM);
+  if (status != LAMINA_OK) give_back(record);
   return status;
 }
 
 lamina_status_t Driver::obtain_managed(Record& record) {
+  void*& pointer = std::get<PlainBacking>(record.backing).handle;
   const uint64_t size = record.whole.span.size;
   // The vendors promise more than the device has, and may then hang while moving it there.
-  uint64_t free_bytes = 0;
-  uint64_t total_bytes = 0;
-  check(query_memory(&free_bytes, &total_bytes));
-  if (size > free_bytes) return LAMINA_OUT_OF_MEMORY;
-  check(runtime_.call(calls_.managed_allocate, &record.vendor_handle, size, kAttachGlobal));
-  record.whole.host_address = record.vendor_handle;
+  if (!runtime_.may_have_room(size)) return LAMINA_OUT_OF_MEMORY;
+  check(runtime_.call(calls_.managed_allocate, &pointer, size, kAttachGlobal));
+  record.whole.host_address = pointer;
+  record.whole.device_address = to_address(pointer);
   if (api().is_capturing(self_) != 0) return LAMINA_OK;
 
   // HIP's prefetch waits for its stream, so the caller's, which may be stalled, is left out.
-  lamina_status_t status =
-      runtime_.call(calls_.prefetch, record.vendor_handle, size, runtime_.native_device(),
-                    streams_.queue(LAMINA_HOST_STREAM));
+  lamina_status_t status = runtime_.call(calls_.prefetch, pointer, size, runtime_.native_device(),
+                                         streams_.queue(LAMINA_HOST_STREAM));
   if (status == LAMINA_OK) status = streams_.finish(LAMINA_HOST_STREAM);
   if (status != LAMINA_OK) give_back(record);
   return status;
 }
 
 lamina_status_t Driver::obtain_pinned(Record& record) {
+  void*& pointer = std::get<PlainBacking>(record.backing).handle;
   const unsigned flags = kHostPortable | kHostMapped |
                          (record.origin == Origin::kWriteCombined ? kHostWriteCombined : 0);
-  check(runtime_.call(calls_.host_allocate, &record.vendor_handle, record.whole.span.size, flags));
+  check(runtime_.call(calls_.host_allocate, &pointer, record.whole.span.size, flags));
   void* device_pointer = nullptr;
   const lamina_status_t status =
-      runtime_.call(calls_.host_device_pointer, &device_pointer, record.vendor_handle, 0);
+      runtime_.call(calls_.host_device_pointer, &device_pointer, pointer, 0);
   if (status != LAMINA_OK) give_back(record);
-  record.whole.host_address = record.vendor_handle;
+  record.whole.host_address = pointer;
   record.whole.device_address = to_address(device_pointer);
   return status;
 }
@@ -230,6 +269,12 @@ lamina_status_t Driver::free(const lamina_block_t& block, lamina_stream_t* strea
   if (stream != LAMINA_HOST_STREAM && record.origin != Origin::kPage) {
     status = api().fence_wait(api().fence_mark(stream));
   }
+  const auto* plain = std::get_if<PlainBacking>(&record.backing);
+  if (status == LAMINA_OK && runtime_.traits().ipc_memory_is_lost && plain != nullptr &&
+      plain->has_ipc_handle) {
+    ledger_.keep_as_spare(record, block);
+    return LAMINA_OK;
+  }
   // Before the vendor can give the address to another thread, so that a walk sees no overlap.
   ledger_.remove(record, block);
   keep_first(status, give_back(record));
@@ -239,17 +284,19 @@ lamina_status_t Driver::free(const lamina_block_t& block, lamina_stream_t* strea
 
 lamina_status_t Driver::give_back(Record& record) {
   const Scope scope(runtime_);
-  if (record.tie != Tie::kNone) return sharing_.give_back(record);
+  if (std::holds_alternative<SharedBacking>(record.backing)) return sharing_.give_back(record);
+  if (auto* imported = std::get_if<PointerBacking>(&record.backing)) {
+    return end_import(runtime_, *imported);
+  }
+  void* handle = std::get<PlainBacking>(record.backing).handle;
   switch (record.origin) {
     case Origin::kPage:
-      return runtime_.call(calls_.page_release, record.vendor_handle);
-    case Origin::kImport:
-      return end_import(runtime_, record);
+      return runtime_.call(calls_.page_release, handle);
     case Origin::kWriteCombined:
     case Origin::kCached:
-      return runtime_.call(calls_.host_free, record.vendor_handle);
+      return runtime_.call(calls_.host_free, handle);
     default:
-      return runtime_.call(calls_.device_free, record.vendor_handle);
+      return runtime_.call(calls_.device_free, handle);
   }
 }
 

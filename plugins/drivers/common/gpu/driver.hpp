@@ -46,6 +46,9 @@ class Driver {
   // Gets the memory that `record` describes, and sets its addresses.
   lamina_status_t obtain(const lamina_request_t& request, lamina_stream_t* stream, Record& record,
                          bool& out_hit);
+  lamina_status_t obtain_page(const lamina_request_t& request, Record& record);
+  lamina_status_t obtain_device(Record& record, bool& out_hit);
+  lamina_status_t obtain_exportable(uint32_t export_type, Record& record, bool& out_hit);
   lamina_status_t obtain_managed(Record& record);
   lamina_status_t obtain_pinned(Record& record);
   // For idle memory that is not from a pool.

@@ -12,7 +12,7 @@ inline constexpr uint32_t kDeviceHeap = 0;
 // What both vendors promise of every allocation.
 inline constexpr uint64_t kVendorAlignment = 256;
 
-// How a block was obtained, which alone decides how it is given back.
+// How a block was obtained.
 enum class Origin : uint8_t {
   kDevice,
   kManaged,
@@ -23,9 +23,6 @@ enum class Origin : uint8_t {
   kImport,
   kExportable,
 };
-
-// What holds a shared block in this process, where that is not a plain allocation.
-enum class Tie : uint8_t { kNone, kPages, kIpcHandle, kExternalMemory };
 
 }  // namespace lamina::gpu
 

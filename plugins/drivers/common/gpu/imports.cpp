@@ -1,18 +1,20 @@
 #include "gpu/imports.hpp"
 
+#include <lamina/list.hpp>
 #include <mutex>
-#include <utility>
 
 namespace lamina::gpu {
 namespace {
 
+using Imports = List<PointerBacking, &PointerBacking::link>;
+
 // A registration belongs to the process, whichever chain or device made it, and HIP accepts
 // duplicates without counting them. The list runs through the records, so it owns no memory.
 constinit std::mutex registrations_mutex;
-constinit Record* registered_imports = nullptr;
+constinit Imports registered_imports;
 
 const Registration* find_overlap(uint64_t start, uint64_t size) {
-  for (const Record* other = registered_imports; other != nullptr; other = other->next_queued) {
+  for (auto* other = registered_imports.newest(); other != nullptr; other = Imports::older(other)) {
     const Registration& range = other->registration;
     if (start < range.start + range.size && range.start < start + size) return &range;
   }
@@ -68,11 +70,12 @@ lamina_status_t unregister_if_unused(const Runtime& runtime, const Registration&
 
 void import_host_memory(const Runtime& runtime, uint64_t start, Record& record) {
   const uint64_t size = record.whole.span.size;
+  auto& backing = std::get<PointerBacking>(record.backing);
   record.whole.host_address = to_pointer(start);
   const std::lock_guard lock(registrations_mutex);
   if (const Registration* ours = find_overlap(start, size)) {
     if (start < ours->start || start + size > ours->start + ours->size) refuse_partial_overlap();
-    record.registration = *ours;
+    backing.registration = *ours;
   } else {
     switch (describe_range(runtime, start, size).kind) {
       case PointerInfo::kDevice:
@@ -82,7 +85,7 @@ void import_host_memory(const Runtime& runtime, uint64_t start, Record& record) 
         record.whole.device_address = start;
         return;
       case PointerInfo::kUnknown:
-        record.registration = register_range(runtime, start, size);
+        backing.registration = register_range(runtime, start, size);
         break;
       case PointerInfo::kPinned:
         break;
@@ -92,11 +95,10 @@ void import_host_memory(const Runtime& runtime, uint64_t start, Record& record) 
   void* device_pointer = nullptr;
   const lamina_status_t status =
       runtime.call(runtime.calls().host_device_pointer, &device_pointer, to_pointer(start), 0);
-  if (status != LAMINA_OK) unregister_if_unused(runtime, record.registration);
+  if (status != LAMINA_OK) unregister_if_unused(runtime, backing.registration);
   check(status);
   record.whole.device_address = to_address(device_pointer);
-  if (record.registration.size != 0)
-    record.next_queued = std::exchange(registered_imports, &record);
+  if (backing.registration.size != 0) registered_imports.push(&backing);
 }
 
 }  // namespace
@@ -105,6 +107,7 @@ void begin_import(const Runtime& runtime, const lamina_external_t& external, Rec
   if (external.address == 0 || external.address + record.whole.span.size < external.address) {
     throw Error(LAMINA_INVALID_ARGUMENT, "the range to import is null or wraps around");
   }
+  record.backing = PointerBacking{};
   if (external.type == LAMINA_EXTERNAL_HOST_POINTER) {
     import_host_memory(runtime, external.address, record);
   } else {
@@ -112,13 +115,11 @@ void begin_import(const Runtime& runtime, const lamina_external_t& external, Rec
   }
 }
 
-lamina_status_t end_import(const Runtime& runtime, Record& record) {
-  if (record.registration.size == 0) return LAMINA_OK;
+lamina_status_t end_import(const Runtime& runtime, PointerBacking& backing) {
+  if (backing.registration.size == 0) return LAMINA_OK;
   const std::lock_guard lock(registrations_mutex);
-  Record** link = &registered_imports;
-  while (*link != &record) link = &(*link)->next_queued;
-  *link = record.next_queued;
-  return unregister_if_unused(runtime, record.registration);
+  registered_imports.remove(&backing);
+  return unregister_if_unused(runtime, backing.registration);
 }
 
 }  // namespace lamina::gpu

@@ -3,7 +3,7 @@
 
 #include <lamina/lamina.h>
 
-#include "gpu/ledger.hpp"
+#include "gpu/record.hpp"
 #include "gpu/runtime.hpp"
 
 namespace lamina::gpu {
@@ -12,6 +12,6 @@ namespace lamina::gpu {
 void begin_import(const Runtime& runtime, const lamina_external_t& external, Record& record);
 
 // Unregisters host memory if Lamina registered it and no other import lies in it.
-lamina_status_t end_import(const Runtime& runtime, Record& record);
+lamina_status_t end_import(const Runtime& runtime, PointerBacking& backing);
 
 }  // namespace lamina::gpu

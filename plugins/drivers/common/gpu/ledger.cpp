@@ -21,32 +21,64 @@ void Ledger::recycle(Record* record) {
 
 void Ledger::add(Record& record, const lamina_block_t& block, bool hit) {
   const std::lock_guard lock(mutex_);
-  record.older = std::exchange(newest_, &record);
-  if (record.older != nullptr) record.older->newer = &record;
+  live_.push(&record);
   if (record.origin != Origin::kPool) statistics_.acquired(record.whole);
   statistics_.allocated(block, hit);
 }
 
 void Ledger::remove(Record& record, const lamina_block_t& block) {
   const std::lock_guard lock(mutex_);
-  if (record.older != nullptr) record.older->newer = record.newer;
-  (record.newer != nullptr ? record.newer->older : newest_) = record.older;
+  live_.remove(&record);
   if (record.origin != Origin::kPool) statistics_.released(record.whole);
   statistics_.freed(block);
 }
 
 Record* Ledger::newest() {
   const std::lock_guard lock(mutex_);
-  return newest_;
+  return live_.newest();
+}
+
+Record* Ledger::find_plain(uint64_t address) const {
+  for (Record* record = live_.newest(); record != nullptr; record = Records::older(record)) {
+    const bool plain = record->origin == Origin::kDevice || record->origin == Origin::kExportable;
+    if (plain && record->whole.span.handle == address) return record;
+  }
+  return nullptr;
 }
 
 uint64_t Ledger::plain_size(uint64_t address) {
   const std::lock_guard lock(mutex_);
-  for (const Record* record = newest_; record != nullptr; record = record->older) {
-    const bool plain = record->origin == Origin::kDevice || record->origin == Origin::kExportable;
-    if (plain && record->whole.span.handle == address) return record->whole.span.size;
+  const Record* record = find_plain(address);
+  return record != nullptr ? record->whole.span.size : 0;
+}
+
+void Ledger::mark_exported(uint64_t address) {
+  const std::lock_guard lock(mutex_);
+  if (Record* record = find_plain(address)) {
+    std::get<PlainBacking>(record->backing).has_ipc_handle = true;
   }
-  return 0;
+}
+
+void Ledger::keep_as_spare(Record& record, const lamina_block_t& block) {
+  const std::lock_guard lock(mutex_);
+  live_.remove(&record);
+  spares_.push(&record);
+  statistics_.freed(block);
+}
+
+Record* Ledger::take_spare(Origin origin, uint64_t least, uint64_t most) {
+  const std::lock_guard lock(mutex_);
+  Record* best = nullptr;
+  for (Record* spare = spares_.newest(); spare != nullptr; spare = Records::older(spare)) {
+    const uint64_t size = spare->whole.span.size;
+    if (spare->origin != origin || size < least || size > most) continue;
+    best = spare;
+    most = size;
+  }
+  if (best == nullptr) return nullptr;
+  spares_.remove(best);
+  statistics_.released(best->whole);
+  return best;
 }
 
 void Ledger::set_pool_bytes(uint64_t bytes) {
@@ -67,14 +99,18 @@ void Ledger::query(uint32_t flags, lamina_statistics_t& out) {
 
 void Ledger::walk(void (*visit)(void*, const lamina_extent_t*), void* user) {
   const std::lock_guard lock(mutex_);
-  for (const Record* record = newest_; record != nullptr; record = record->older) {
-    if (record->origin == Origin::kImport) continue;
-    const lamina_extent_t extent = {.device_address = record->whole.device_address,
-                                    .span = record->whole.span,
-                                    .state = LAMINA_EXTENT_LIVE,
-                                    .heap = record->heap,
-                                    .stream = record->home};
-    visit(user, &extent);
+  for (const Records* list : {&live_, &spares_}) {
+    for (Record* record = list->newest(); record != nullptr; record = Records::older(record)) {
+      if (record->origin == Origin::kImport) continue;
+      const auto* pooled = std::get_if<PoolBacking>(&record->backing);
+      const lamina_extent_t extent = {
+          .device_address = record->whole.device_address,
+          .span = record->whole.span,
+          .state = list == &live_ ? LAMINA_EXTENT_LIVE : LAMINA_EXTENT_FREE,
+          .heap = record->heap,
+          .stream = pooled != nullptr ? pooled->home : nullptr};
+      visit(user, &extent);
+    }
   }
 }
 

@@ -1,47 +1,19 @@
-// The driver's books: a record for each block, the statistics, and the walk capability.
+// The driver's bookkeeping: a record for each block, the statistics, and the walk capability.
 #pragma once
 
 #include <lamina/lamina.h>
 
 #include <lamina/host_memory.hpp>
+#include <lamina/list.hpp>
 #include <lamina/statistics.hpp>
 #include <mutex>
 
-#include "gpu/heaps.hpp"
+#include "gpu/record.hpp"
 
 namespace lamina::gpu {
 
-struct Pool;
-
-// Host memory that Lamina registered with the vendor. Imports inside it each hold a copy.
-struct Registration {
-  uint64_t start = 0;
-  uint64_t size = 0;  // 0 if an import needed none
-};
-
-// What a block's cookie points to.
-struct Record {
-  Origin origin = Origin::kDevice;
-  uint32_t heap = 0;
-  void* vendor_handle = nullptr;  // what the vendor's free takes
-  lamina_block_t whole{};         // the block with the padding that aligns it
-
-  Pool* pool = nullptr;
-  lamina_stream_t* home = nullptr;  // the stream that a pool allocated it on
-  void* home_native = nullptr;
-  lamina_fence_t last_use{};  // of a pool block whose free is put off
-
-  Registration registration;
-
-  Tie tie = Tie::kNone;
-  lamina_span_t range{};  // where its pages are mapped
-  void* external_memory = nullptr;
-
-  Record* next_queued = nullptr;  // among the frees put off, or among registered imports
-  Record* older = nullptr;        // among live blocks
-  Record* newer = nullptr;
-};
-
+// The mutex guards all members, and no vendor's call is made under it. The device bytes held are
+// those of the live and the spare blocks, and the pools' reserved bytes.
 class Ledger {
  public:
   explicit Ledger(HostMemory memory) : records_(memory) {}
@@ -56,8 +28,15 @@ class Ledger {
   void add(Record& record, const lamina_block_t& block, bool hit);
   void remove(Record& record, const lamina_block_t& block);
   Record* newest();
-  // The size of the vendor's plain device allocation that starts at `address`, or 0.
+  // Notes that the plain device allocation at `address` has an IPC handle.
+  void mark_exported(uint64_t address);
+  // The size of that allocation, or 0 if there is none.
   uint64_t plain_size(uint64_t address);
+
+  // In place of `remove`, for memory that the vendor would not free. It stays held.
+  void keep_as_spare(Record& record, const lamina_block_t& block);
+  // Takes the smallest such spare of `least` to `most` bytes out of the ledger, or returns NULL.
+  Record* take_spare(Origin origin, uint64_t least, uint64_t most);
 
   // Pool blocks are held through their pools' reserved bytes, and not one by one.
   void set_pool_bytes(uint64_t bytes);
@@ -65,11 +44,16 @@ class Ledger {
   void query(uint32_t flags, lamina_statistics_t& out);
 
  private:
+  using Records = List<Record, &Record::link>;
+
+  // Needs the lock.
+  Record* find_plain(uint64_t address) const;
   void walk(void (*visit)(void*, const lamina_extent_t*), void* user);
 
   std::mutex mutex_;
   RecordPool<Record> records_;
-  Record* newest_ = nullptr;
+  Records live_;
+  Records spares_;
   Statistics statistics_;
   uint64_t pool_bytes_ = 0;
 };

@@ -112,15 +112,14 @@ lamina_status_t Pages::reserve(uint32_t heap, uint64_t size, lamina_block_t* out
   check(check_size("an address range", size));
   const std::lock_guard lock(mutex_);
   reserve_more(reservations_);
+  const Scope scope(runtime_);
+  check(scope.status());
   // HIP ignores the alignment that it is asked for, so leave room to align by hand.
-  Reservation reservation = {.size = size + granularity_};
-  check(Scope(runtime_).call(calls_.address_reserve, &reservation.base, reservation.size,
-                             granularity_, nullptr, 0));
-  const uint64_t start = align_up(to_address(reservation.base), granularity_);
-  reservation.handle = start | kRangeBit;
-  reservations_.push_back(reservation);
+  const AddressRange addresses = reserve_addresses(runtime_, size + granularity_, granularity_);
+  const uint64_t start = align_up(to_address(addresses.base), granularity_);
+  reservations_.push_back({start | kRangeBit, size, addresses});
   *out = {.device_address = start,
-          .span = {reservation.handle, 0, size},
+          .span = {start | kRangeBit, 0, size},
           .memory_type = LAMINA_MEMORY_DEVICE_LOCAL};
   return LAMINA_OK;
 }
@@ -133,10 +132,14 @@ lamina_status_t Pages::release(const lamina_span_t* range) {
     return fail(LAMINA_INVALID_ARGUMENT, "the span is not a range that is reserved");
   }
   const Scope scope(runtime_);
-  check(runtime_.call(calls_.address_free, found->base, found->size));
-  const uint64_t start = to_address(found->base);
-  // Any that are left had an unmap fail.
-  mappings_.erase(first_from(start), first_from(start + found->size));
+  const uint64_t start = address_of({.handle = found->handle});
+  // Any mappings that are left had an unmap fail. Such a range must not be used again.
+  const auto first = first_from(start);
+  const auto end = first_from(start + found->size);
+  if (first == end || !runtime_.traits().freeing_ranges_is_unsafe) {
+    check(release_addresses(runtime_, found->addresses));
+  }
+  mappings_.erase(first, end);
   reservations_.erase(found);
   return LAMINA_OK;
 }
@@ -149,7 +152,7 @@ lamina_status_t Pages::map(const lamina_span_t* target, const lamina_span_t* pag
 // HIP would crash outside a range, and would report success over a mapping.
 lamina_status_t Pages::check_vacant(const lamina_span_t& target, uint64_t page_bytes) {
   const auto range = reservation_of(target);
-  const uint64_t room = range != reservations_.end() ? range->size - granularity_ : 0;
+  const uint64_t room = range != reservations_.end() ? range->size : 0;
   if (target.offset >= room || target.size > room - target.offset ||
       target.offset % granularity_ != 0 || target.size == 0 || target.size != page_bytes) {
     return fail(LAMINA_INVALID_ARGUMENT, "pages must exactly cover a part of a reserved range ",
@@ -169,7 +172,7 @@ void Pages::roll_back(uint64_t address, uint64_t size) const {
     runtime_.describe_pointer(to_pointer(address), info);
     if (info.kind != PointerInfo::kDevice) return;
   }
-  if (calls_.unmap(to_pointer(address), size) != kSuccess) runtime_.clear_error();
+  if (runtime_.unmap(to_pointer(address), size) != kSuccess) runtime_.clear_error();
 }
 
 lamina_status_t Pages::map_pages(const lamina_span_t& target, std::span<const lamina_span_t> pages,
@@ -221,10 +224,11 @@ lamina_status_t Pages::unmap(const lamina_span_t* target) {
     return fail(LAMINA_INVALID_ARGUMENT, "the span is not exactly one mapped page");
   }
   entry->leaving = true;
-  // HIP's unmap waits for the null stream, which must not hold up other threads.
+  // HIP's unmap waits for some streams, which must not hold up other threads.
   lock.unlock();
   const Scope scope(runtime_);
-  const lamina_status_t status = runtime_.call(calls_.unmap, to_pointer(address), target->size);
+  const lamina_status_t status =
+      runtime_.result(calls_.unmap.name, runtime_.unmap(to_pointer(address), target->size));
   lock.lock();
   entry = first_from(address);
   entry->leaving = false;

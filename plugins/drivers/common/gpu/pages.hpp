@@ -7,6 +7,7 @@
 #include <mutex>
 #include <span>
 
+#include "gpu/addresses.hpp"
 #include "gpu/heaps.hpp"
 #include "gpu/runtime.hpp"
 
@@ -48,8 +49,8 @@ class Pages {
  private:
   struct Reservation {
     uint64_t handle;
-    void* base;
-    uint64_t size;  // one granule more than the caller asked for
+    uint64_t size;
+    AddressRange addresses;  // the vendor's range around it
   };
 
   lamina_status_t query_pages(uint32_t heap, lamina_pages_t* out);

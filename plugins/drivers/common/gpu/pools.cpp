@@ -1,27 +1,14 @@
 #include "gpu/pools.hpp"
 
 #include <algorithm>
+#include <lamina/guards.hpp>
 #include <lamina/plugin.hpp>
 
 namespace lamina::gpu {
 namespace {
 
-// Keeps a native stream usable, if that can be promised.
-class Pin {
- public:
-  explicit Pin(lamina_stream_t* stream)
-      : stream_(stream != LAMINA_HOST_STREAM && api().stream_pin(stream) != 0 ? stream : nullptr) {}
-  Pin(const Pin&) = delete;
-  Pin& operator=(const Pin&) = delete;
-  ~Pin() {
-    if (stream_ != nullptr) api().stream_unpin(stream_);
-  }
-
-  explicit operator bool() const { return stream_ != nullptr; }
-
- private:
-  lamina_stream_t* stream_;
-};
+// What a pool of either vendor maps at a time, where it maps pages.
+constexpr uint64_t kGrowthStep = 32 * kMiB;
 
 uint64_t excess(uint64_t bytes, uint64_t limit) { return bytes > limit ? bytes - limit : 0; }
 
@@ -42,10 +29,6 @@ Pools::~Pools() {
   if (pools_.empty()) return;
   const Scope scope(runtime_);
   streams_.synchronize_device();
-  while (Record* record = postponed_) {
-    postponed_ = record->next_queued;
-    give_back(*record, streams_.queue(LAMINA_HOST_STREAM));
-  }
   for (const Owned<Pool>& pool : pools_) runtime_.call(calls_.pool_destroy, pool->native);
 }
 
@@ -67,11 +50,16 @@ lamina_status_t Pools::create_pool(const lamina_pool_options_t* options, lamina_
   Owned<Pool> pool = make_owned<Pool>(memory_);
   pool->origin = Origin::kPool;
   pool->minimum_capacity = options->minimum_capacity;
+  if (LAMINA_HAS_FIELD(lamina_pool_options_t, options, maximum_capacity)) {
+    pool->maximum_capacity = options->maximum_capacity;
+  }
 
   const Scope scope(runtime_);
   const std::lock_guard lock(mutex_);
   reserve_more(pools_);
-  const PoolProperties properties = {.location = runtime_.location()};
+  const PoolProperties properties = {
+      .handle_types = runtime_.traits().pools_must_be_exportable ? kHandleDescriptor : 0,
+      .location = runtime_.location()};
   check(scope.call(calls_.pool_create, &pool->native, &properties));
   uint64_t threshold = options->release_threshold;
   lamina_status_t status =
@@ -108,8 +96,8 @@ lamina_status_t Pools::grant(const Access& access) {
 }
 
 void Pools::release_pool(lamina_source_t* source) {
+  api().await_frees(self_);
   const Scope scope(runtime_);
-  finish_postponed();
   const std::lock_guard lock(mutex_);
   Pool& pool = *static_cast<Pool*>(source);
   pool.released = true;
@@ -126,39 +114,51 @@ uint64_t Pools::held_bytes(lamina_source_t* source) {
   return pool.reserved_bytes;
 }
 
-lamina_status_t Pools::allocate(Record& record, lamina_stream_t* stream, bool& out_hit) {
-  record.home = stream;
-  record.home_native = streams_.queue(stream);
+lamina_status_t Pools::allocate(Pool& pool, lamina_stream_t* stream, Record& record,
+                                bool& out_hit) {
+  const uint64_t size = record.whole.span.size;
+  auto& pooled = record.backing.emplace<PoolBacking>(
+      PoolBacking{.pool = &pool, .home = stream, .home_native = streams_.queue(stream)});
+  check(api().collect_frees(self_, LAMINA_HOST_STREAM));
   {
     const std::lock_guard lock(mutex_);
-    check(give_back_passed());
-    const uint64_t before = record.pool->reserved_bytes;
-    const lamina_status_t status = take(record, record.home_native);
-    remeasure(*record.pool);
-    out_hit = record.pool->reserved_bytes <= before;
+    lamina_status_t status = make_room(pool, size);
+    const uint64_t before = pool.reserved_bytes;
+    if (status == LAMINA_OK) status = take(pooled, size);
+    remeasure(pool);
+    out_hit = pool.reserved_bytes <= before;
     if (status != LAMINA_OK) return status;
   }
+  record.whole.device_address = to_address(pooled.pointer);
   const lamina_status_t status = streams_.finish(stream);
   if (status != LAMINA_OK) {
     const std::lock_guard lock(mutex_);
-    runtime_.call(calls_.pool_free, record.vendor_handle, record.home_native);
-    record.pool->used_bytes -= record.whole.span.size;
+    runtime_.call(calls_.pool_free, pooled.pointer, pooled.home_native);
+    pool.used_bytes -= size;
   }
   return status;
 }
 
-lamina_status_t Pools::take(Record& record, void* queue) {
-  Pool& pool = *record.pool;
-  const uint64_t size = record.whole.span.size;
+// HIP compares its own bound with the pool's peak, and no vendor says whether a request will fit in
+// idle memory. So the pool must have room to grow by all of it, in whole steps.
+lamina_status_t Pools::make_room(Pool& pool, uint64_t size) {
+  const uint64_t most = pool.maximum_capacity;
+  if (most == 0) return LAMINA_OK;
+  if (size > excess(most, pool.used_bytes)) return LAMINA_OUT_OF_MEMORY;
+  const uint64_t keep = most + kGrowthStep - align_up(size, kGrowthStep);
+  if (pool.reserved_bytes > keep) check(shrink(pool, keep));
+  // What is left may be waiting for its stream, and the loader's trim waits for that.
+  return pool.reserved_bytes <= keep ? LAMINA_OK : LAMINA_OUT_OF_MEMORY;
+}
+
+lamina_status_t Pools::take(PoolBacking& pooled, uint64_t size) {
+  Pool& pool = *pooled.pool;
   // A HIP pool that fails to grow may keep all of the device's free memory, so ask first.
-  if (size > excess(pool.reserved_bytes, pool.used_bytes)) {
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    check(runtime_.call(calls_.memory_info, &free_bytes, &total_bytes));
-    if (size > free_bytes) return LAMINA_OUT_OF_MEMORY;
+  if (size > excess(pool.reserved_bytes, pool.used_bytes) && !runtime_.may_have_room(size)) {
+    return LAMINA_OUT_OF_MEMORY;
   }
   const lamina_status_t status =
-      runtime_.call(calls_.pool_allocate, &record.vendor_handle, size, pool.native, queue);
+      runtime_.call(calls_.pool_allocate, &pooled.pointer, size, pool.native, pooled.home_native);
   if (status == LAMINA_OK) {
     pool.used_bytes += size;
   } else if (calls_.pool_trim(pool.native, pool.minimum_capacity) != kSuccess) {
@@ -167,60 +167,51 @@ lamina_status_t Pools::take(Record& record, void* queue) {
   return status;
 }
 
+lamina_status_t Pools::shrink(Pool& pool, uint64_t keep) {
+  if (runtime_.traits().pool_trim_counts_idle_bytes) {
+    // The vendor's own count, since it may serve a small request with a large block.
+    keep = excess(keep, attribute(pool, kPoolUsedBytes, pool.used_bytes));
+  }
+  const lamina_status_t status = runtime_.call(calls_.pool_trim, pool.native, keep);
+  measure_all();
+  return status;
+}
+
 // HIP hands a freed block straight back to the stream that allocated it, wherever it was freed. So
-// the free goes to that stream, behind a wait; failing that, it is made only once the block is
-// idle.
+// the free goes to that stream, behind a wait. Failing that, it is delayed until the block is idle.
 lamina_status_t Pools::free(Record& record, lamina_stream_t* stream) {
-  const Scope scope(runtime_);
-  const Pin home_pin(record.home);
-  // The stream object may have been given to another stream since.
-  const bool at_home = home_pin && streams_.queue(record.home) == record.home_native;
-  lamina_status_t status = LAMINA_OK;
-  if (stream != LAMINA_HOST_STREAM && !(at_home && stream == record.home)) {
-    record.last_use = api().fence_mark(stream);
-    const bool ordered = at_home && api().fence_order(record.last_use, record.home) == LAMINA_OK;
-    if (!ordered && !Pin(stream)) status = api().fence_wait(record.last_use);
-    if (!ordered && api().fence_precedes(record.last_use, LAMINA_HOST_STREAM) == 0) {
-      const std::lock_guard lock(mutex_);
-      *std::exchange(postponed_end_, &record.next_queued) = &record;
-      if (status == LAMINA_NOT_READY) return LAMINA_OK;
-      return status == LAMINA_OK ? give_back_passed() : status;
+  const auto& pooled = std::get<PoolBacking>(record.backing);
+  const lamina_fence_t last_use = api().fence_mark(stream);
+  {
+    const StreamPin pin(pooled.home);
+    // The stream object may have been given to another stream since.
+    if (pin && streams_.queue(pooled.home) == pooled.home_native &&
+        api().fence_order(last_use, pooled.home) == LAMINA_OK) {
+      return give_back(record, pooled.home_native);
     }
   }
-  const std::lock_guard lock(mutex_);
-  return give_back(record, at_home ? record.home_native : streams_.queue(LAMINA_HOST_STREAM));
+  const lamina_delayed_free_t delayed = {.fence = last_use,
+                                         .size = record.whole.span.size,
+                                         .complete = slot<&Pools::complete_free>,
+                                         .context = this,
+                                         .cookie = &record};
+  return api().delay_free(self_, &delayed);
+}
+
+lamina_status_t Pools::complete_free(void* record, lamina_stream_t* stream) {
+  return give_back(*static_cast<Record*>(record), streams_.queue(stream));
 }
 
 lamina_status_t Pools::give_back(Record& record, void* queue) {
-  Pool& pool = *record.pool;
-  const lamina_status_t status = runtime_.call(calls_.pool_free, record.vendor_handle, queue);
+  const auto& pooled = std::get<PoolBacking>(record.backing);
+  Pool& pool = *pooled.pool;
+  const Scope scope(runtime_);
+  const std::lock_guard lock(mutex_);
+  const lamina_status_t status = runtime_.call(calls_.pool_free, pooled.pointer, queue);
   pool.used_bytes -= record.whole.span.size;
   ledger_.recycle(&record);
   destroy_if_unused(pool);
   return status;
-}
-
-lamina_status_t Pools::give_back_passed() {
-  lamina_status_t status = LAMINA_OK;
-  while (postponed_ != nullptr &&
-         api().fence_order(postponed_->last_use, LAMINA_HOST_STREAM) == LAMINA_OK) {
-    Record& record = *std::exchange(postponed_, postponed_->next_queued);
-    if (postponed_ == nullptr) postponed_end_ = &postponed_;
-    keep_first(status, give_back(record, streams_.queue(LAMINA_HOST_STREAM)));
-  }
-  return status;
-}
-
-lamina_status_t Pools::finish_postponed() {
-  for (std::unique_lock lock(mutex_); postponed_ != nullptr;) {
-    const lamina_fence_t fence = postponed_->last_use;
-    lock.unlock();
-    lamina_status_t status = api().fence_wait(fence);
-    lock.lock();
-    keep_first(status, give_back_passed());
-    if (status != LAMINA_OK) return status;
-  }
-  return LAMINA_OK;
 }
 
 void Pools::destroy_if_unused(Pool& pool) {
@@ -238,7 +229,6 @@ lamina_status_t Pools::trim(uint64_t target_bytes) {
   if (!runtime_.traits().pools || capturing()) return LAMINA_OK;
   const Scope scope(runtime_);
   check(scope.status());
-  check(finish_postponed());
 
   std::unique_lock lock(mutex_);
   measure_all();
@@ -254,14 +244,7 @@ lamina_status_t Pools::trim(uint64_t target_bytes) {
   lamina_status_t status = LAMINA_OK;
   for (const Owned<Pool>& pool : pools_) {
     const uint64_t surplus = std::min(spare(pool), excess(ledger_.held_bytes(), target_bytes));
-    if (surplus == 0) continue;
-    uint64_t keep = pool->reserved_bytes - surplus;
-    if (runtime_.traits().pool_trim_counts_idle_bytes) {
-      // The vendor's own count, since it may serve a small request with a large block.
-      keep = excess(keep, attribute(*pool, kPoolUsedBytes, pool->used_bytes));
-    }
-    keep_first(status, runtime_.call(calls_.pool_trim, pool->native, keep));
-    measure_all();
+    if (surplus != 0) keep_first(status, shrink(*pool, pool->reserved_bytes - surplus));
   }
   return status;
 }

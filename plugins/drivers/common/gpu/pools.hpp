@@ -16,8 +16,9 @@ namespace lamina::gpu {
 struct Pool : lamina_source_t {
   void* native = nullptr;
   uint64_t minimum_capacity = 0;
-  uint64_t reserved_bytes = 0;  // as the vendor last reported
-  uint64_t used_bytes = 0;      // in blocks that the vendor has not been given back
+  uint64_t maximum_capacity = 0;  // 0 if it has none
+  uint64_t reserved_bytes = 0;    // as the vendor last reported
+  uint64_t used_bytes = 0;        // in blocks that the vendor has not been given back
   bool released = false;
 };
 
@@ -31,8 +32,8 @@ class Pools {
   // Its table is NULL where the device has no pools.
   lamina_capability_t capability();
 
-  // Sets `record.vendor_handle`. A hit did not grow the pool. The device must be current.
-  lamina_status_t allocate(Record& record, lamina_stream_t* stream, bool& out_hit);
+  // Sets the record's backing and address. A hit did not grow the pool. The device must be current.
+  lamina_status_t allocate(Pool& pool, lamina_stream_t* stream, Record& record, bool& out_hit);
   // Takes over the record, which has left the ledger's live blocks.
   lamina_status_t free(Record& record, lamina_stream_t* stream);
   lamina_status_t trim(uint64_t target_bytes);
@@ -47,12 +48,15 @@ class Pools {
   uint64_t held_bytes(lamina_source_t* source);
 
   bool capturing() const { return api().is_capturing(self_) != 0; }
-  lamina_status_t finish_postponed();
+  lamina_status_t complete_free(void* record, lamina_stream_t* stream);
+  // Frees the block in the order of the native stream `queue`, and recycles its record.
+  lamina_status_t give_back(Record& record, void* queue);
 
   // These need the lock, and the device to be current.
-  lamina_status_t take(Record& record, void* queue);
-  lamina_status_t give_back(Record& record, void* queue);
-  lamina_status_t give_back_passed();
+  lamina_status_t make_room(Pool& pool, uint64_t size);
+  lamina_status_t take(PoolBacking& pooled, uint64_t size);
+  // Asks the vendor to release idle memory until the pool has reserved at most `keep` bytes.
+  lamina_status_t shrink(Pool& pool, uint64_t keep);
   void destroy_if_unused(Pool& pool);
   uint64_t attribute(const Pool& pool, int which, uint64_t fallback) const;
   void measure(Pool& pool);
@@ -66,12 +70,9 @@ class Pools {
   Streams& streams_;
   Ledger& ledger_;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // guards the members below, and every Pool
   Vector<Owned<Pool>> pools_;
   Vector<Access> peers_;
-  // Freed blocks that wait for their last use to pass, oldest first.
-  Record* postponed_ = nullptr;
-  Record** postponed_end_ = &postponed_;
 };
 
 }  // namespace lamina::gpu

@@ -11,6 +11,14 @@ void Runtime::select(uint32_t device) {
   open_device();
 }
 
+bool Runtime::may_have_room(uint64_t size) const {
+  if (traits_.free_may_be_too_low) return true;
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  check(call(calls_.memory_info, &free_bytes, &total_bytes));
+  return size <= free_bytes;
+}
+
 std::string Runtime::describe_failure(const char* function, int code) const {
   const char* name = error_name(code);
   return concat(function, " failed with ", name != nullptr ? name : "an error", " (", code, ")");

@@ -32,19 +32,24 @@ lamina_symbol_t wanted(Callable& function, const char* name, bool required) {
 // What the device and this version of the runtime can do.
 struct Traits {
   int32_t dlpack_device_type = 0;
+  bool total_may_be_too_low = false;  // as on an APU, which also allocates from the host's memory
+  bool free_may_be_too_low = false;   // likewise, where the device is known to be one
   bool concurrent_managed_access = false;
   bool pools = false;
   bool pool_trim_counts_idle_bytes = false;  // otherwise all reserved bytes
   bool pool_follows_events_soundly = false;
+  bool pools_must_be_exportable = false;
   bool pages = false;
   bool pages_preferred = false;
   bool pages_need_rdma_flag = false;  // for a network card to reach them, as it does plain memory
   bool map_fails_unseen = false;
+  bool freeing_ranges_is_unsafe = false;
   bool transfers_cross_pages = false;
   const char* format = "";  // of what it exports
   bool page_descriptors = false;
   bool imports_descriptor_by_address = false;  // otherwise by value
   bool external_import_takes_descriptor = false;
+  bool ipc_memory_is_lost = false;  // freeing memory that has had an IPC handle gives none back
   bool uuid_is_vulkans = false;
   bool peers = false;
 };
@@ -76,6 +81,9 @@ class Runtime {
   Location location() const { return {.id = ordinal_}; }
   bool has_external_calls() const;
 
+  // False if the device's free count rules out `size` bytes. The device must be current. Throws.
+  bool may_have_room(uint64_t size) const;
+
   // Points this at a device and learns its traits. Throws.
   void select(uint32_t device);
 
@@ -98,6 +106,8 @@ class Runtime {
   virtual void clear_error() const {}
   // For a stream that the host created.
   virtual lamina_status_t stream_id(void* stream, uint64_t& out) const = 0;
+  // Tells `note_fallback` what this version of the runtime must do without.
+  virtual void note_fallbacks(const lamina_allocator_t* /*self*/) const {}
   // Throws.
   virtual int native_device_of(int ordinal) const { return ordinal; }
   // The rest need the device to be current.
@@ -106,6 +116,11 @@ class Runtime {
   virtual lamina_status_t copy(void* target, const void* source, size_t size,
                                void* stream) const = 0;
   virtual lamina_status_t describe_pointer(void* pointer, PointerInfo& out) const = 0;
+  // Unmaps one page, and leaves nothing there that would keep its memory in use.
+  // Returns the vendor's code.
+  virtual int unmap(void* address, size_t size) const { return calls_.unmap(address, size); }
+  // For an imported page that is still mapped at `address`, and is about to be released.
+  virtual lamina_status_t prepare_import_release(void* /*address*/) const { return LAMINA_OK; }
 
  protected:
   Runtime() = default;

@@ -31,14 +31,8 @@ void require_type(uint32_t types, uint32_t type, const char* explanation) {
 
 }  // namespace
 
-Sharing::Sharing(HostMemory memory, const Runtime& runtime, const Streams& streams, Pages& pages,
-                 Ledger& ledger)
-    : memory_(memory),
-      runtime_(runtime),
-      calls_(runtime.calls()),
-      streams_(streams),
-      pages_(pages),
-      ledger_(ledger) {}
+Sharing::Sharing(HostMemory memory, const Runtime& runtime, Pages& pages, Ledger& ledger)
+    : memory_(memory), runtime_(runtime), calls_(runtime.calls()), pages_(pages), ledger_(ledger) {}
 
 lamina_capability_t Sharing::capability() {
   static constexpr lamina_sharing_table_t kTable = {sizeof(kTable), slot<&Sharing::export_span>};
@@ -73,39 +67,26 @@ void Sharing::map_alone(std::span<const lamina_span_t> pages, bool exportable, R
   check(pages_.reserve(kDeviceHeap, size, &range));
   or_undo([&] { check(pages_.map_pages(range.span, pages, exportable)); },
           [&] { pages_.release(&range.span); });
-  record.tie = Tie::kPages;
-  record.range = range.span;
+  record.backing = SharedBacking{.kind = SharedBacking::kPages, .range = range.span};
   record.whole.span.handle = range.span.handle;
   record.whole.device_address = range.device_address;
 }
 
-void Sharing::create(uint32_t export_type, Record& record) {
+void Sharing::create_page(Record& record) {
   const uint64_t size = record.whole.span.size;
-  if (export_type == LAMINA_EXTERNAL_FD) {
-    void* handle = nullptr;
-    check(pages_.create_exportable(size, handle));
-    const lamina_span_t page = {to_address(handle), 0, size};
-    or_undo([&] { map_alone(std::span(&page, 1), true, record); },
-            [&] { runtime_.call(calls_.page_release, handle); });
-  } else {
-    check(runtime_.call(calls_.device_allocate, &record.vendor_handle, size));
-    record.whole.device_address = to_address(record.vendor_handle);
-  }
-  // An importer can read all of it, and new memory may hold what this process last kept there.
-  or_undo(
-      [&] {
-        check(runtime_.call(calls_.fill8, to_pointer(record.whole.device_address), 0, size,
-                            streams_.queue(LAMINA_HOST_STREAM)));
-        check(streams_.finish(LAMINA_HOST_STREAM));
-      },
-      [&] { give_back(record); });
+  void* handle = nullptr;
+  check(pages_.create_exportable(size, handle));
+  const lamina_span_t page = {to_address(handle), 0, size};
+  or_undo([&] { map_alone(std::span(&page, 1), true, record); },
+          [&] { runtime_.call(calls_.page_release, handle); });
 }
 
-lamina_status_t Sharing::release_pages(const lamina_span_t& range) {
+lamina_status_t Sharing::release_pages(const lamina_span_t& range, bool imported) {
   lamina_status_t status = LAMINA_OK;
   for (uint64_t offset = 0; offset < range.size;) {
     const Mapping mapping = pages_.mapping_at(address_of(range) + offset);
     const lamina_span_t target = slice(range, offset, mapping.size);
+    if (imported) keep_first(status, runtime_.prepare_import_release(to_pointer(mapping.address)));
     keep_first(status, pages_.unmap(&target));
     keep_first(status, runtime_.call(calls_.page_release, mapping.page));
     offset += mapping.size;
@@ -115,12 +96,15 @@ lamina_status_t Sharing::release_pages(const lamina_span_t& range) {
 }
 
 lamina_status_t Sharing::give_back(const Record& record) {
-  if (record.tie == Tie::kPages) return release_pages(record.range);
-  if (record.tie == Tie::kIpcHandle) return runtime_.call(calls_.ipc_close, record.vendor_handle);
-  lamina_status_t status = runtime_.call(calls_.device_free, record.vendor_handle);
-  if (record.tie == Tie::kExternalMemory) {
-    keep_first(status, runtime_.call(calls_.external_destroy, record.external_memory));
+  const auto& shared = std::get<SharedBacking>(record.backing);
+  if (shared.kind == SharedBacking::kPages) {
+    return release_pages(shared.range, record.origin == Origin::kImport);
   }
+  if (shared.kind == SharedBacking::kIpcHandle) {
+    return runtime_.call(calls_.ipc_close, shared.pointer);
+  }
+  lamina_status_t status = runtime_.call(calls_.device_free, shared.pointer);
+  keep_first(status, runtime_.call(calls_.external_destroy, shared.external_memory));
   return status;
 }
 
@@ -171,6 +155,7 @@ void Sharing::export_allocation(const lamina_span_t& span, uint32_t types, lamin
                "memory that is not mapped pages has no descriptor, only an IPC handle");
   IpcHandle handle{};
   check(runtime_.call(calls_.ipc_export, &handle, to_pointer(span.handle)));
+  ledger_.mark_exported(span.handle);
   std::copy(handle.begin(), handle.end(), out.handle);
   out.type = LAMINA_EXTERNAL_IPC_HANDLE;
   out.offset = span.offset;
@@ -253,21 +238,23 @@ void Sharing::import_pages(std::span<const lamina_external_t> pieces, Record& re
 void Sharing::import_handle(const lamina_external_t& piece, Record& record) {
   IpcHandle handle{};
   std::copy_n(piece.handle, handle.size(), handle.begin());
+  SharedBacking shared = {.kind = SharedBacking::kIpcHandle};
   check_accepted(
-      runtime_.call(calls_.ipc_open, &record.vendor_handle, handle, kIpcLazyPeerAccess),
+      runtime_.call(calls_.ipc_open, &shared.pointer, handle, kIpcLazyPeerAccess),
       "an IPC handle opens only in another process, and only while its exporter has the memory");
-  record.tie = Tie::kIpcHandle;
-  record.whole.device_address = to_address(record.vendor_handle);
+  record.backing = shared;
+  record.whole.device_address = to_address(shared.pointer);
 }
 
 void Sharing::import_vulkan(const lamina_external_t& piece, Record& record) {
+  SharedBacking shared = {.kind = SharedBacking::kExternalMemory};
   Descriptor descriptor = Descriptor::duplicate(piece.fd);
   const ExternalMemory memory = {
       .fd = descriptor.get(),
       .size = piece.object_size,
       .flags = (piece.flags & LAMINA_OBJECT_DEDICATED) != 0 ? kExternalDedicated : 0};
   const lamina_status_t status =
-      runtime_.call(calls_.external_import, &record.external_memory, &memory);
+      runtime_.call(calls_.external_import, &shared.external_memory, &memory);
   // An import takes no memory, but that is what HIP calls every descriptor that it refuses.
   check_accepted(status == LAMINA_OUT_OF_MEMORY ? LAMINA_DEVICE_ERROR : status,
                  "pass an opaque descriptor of Vulkan memory on this device");
@@ -277,12 +264,11 @@ void Sharing::import_vulkan(const lamina_external_t& piece, Record& record) {
   const ExternalBuffer buffer = {.size = piece.object_size};
   or_undo(
       [&] {
-        check(runtime_.call(calls_.external_map, &record.vendor_handle, record.external_memory,
-                            &buffer));
+        check(runtime_.call(calls_.external_map, &shared.pointer, shared.external_memory, &buffer));
       },
-      [&] { runtime_.call(calls_.external_destroy, record.external_memory); });
-  record.tie = Tie::kExternalMemory;
-  record.whole.device_address = to_address(record.vendor_handle);
+      [&] { runtime_.call(calls_.external_destroy, shared.external_memory); });
+  record.backing = shared;
+  record.whole.device_address = to_address(shared.pointer);
 }
 
 }  // namespace lamina::gpu

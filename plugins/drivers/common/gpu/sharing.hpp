@@ -9,14 +9,12 @@
 #include "gpu/ledger.hpp"
 #include "gpu/pages.hpp"
 #include "gpu/runtime.hpp"
-#include "gpu/streams.hpp"
 
 namespace lamina::gpu {
 
 class Sharing {
  public:
-  Sharing(HostMemory memory, const Runtime& runtime, const Streams& streams, Pages& pages,
-          Ledger& ledger);
+  Sharing(HostMemory memory, const Runtime& runtime, Pages& pages, Ledger& ledger);
 
   // Its table is NULL where the device exports nothing.
   lamina_capability_t capability();
@@ -28,8 +26,9 @@ class Sharing {
 
   // These need the device to be current. The first two set the addresses in `record.whole`, and
   // throw their failures.
-  void create(uint32_t export_type, Record& record);
+  void create_page(Record& record);
   void import(std::span<const lamina_external_t> pieces, Record& record);
+  // For a record with a SharedBacking.
   lamina_status_t give_back(const Record& record);
 
  private:
@@ -45,13 +44,12 @@ class Sharing {
 
   // Gives the pages addresses of their own. The caller still has them after a failure.
   void map_alone(std::span<const lamina_span_t> pages, bool exportable, Record& record);
-  lamina_status_t release_pages(const lamina_span_t& range);
+  lamina_status_t release_pages(const lamina_span_t& range, bool imported);
   Uuid uuid() const;
 
   HostMemory memory_;
   const Runtime& runtime_;
   const Calls& calls_;
-  const Streams& streams_;
   Pages& pages_;
   Ledger& ledger_;
 };

@@ -40,6 +40,7 @@ lamina_capability_t Streams::capability() {
       slot<&Streams::wait_event>,
       slot<&Streams::query_event>,
       slot<&Streams::synchronize_event>,
+      slot<&Streams::query_capture>,
   };
   return {&kTable, this};
 }
@@ -108,6 +109,15 @@ lamina_status_t Streams::query_event(void* event) { return poll(calls_.event_que
 
 lamina_status_t Streams::synchronize_event(void* event) {
   return Scope(runtime_).call(calls_.event_synchronize, event);
+}
+
+// Fails for the null stream while a blocking stream is captured, since any use would ruin that.
+lamina_status_t Streams::query_capture(void* stream, uint32_t* out_captured) {
+  int capture_status = kCaptureStatusNone;
+  const lamina_status_t status =
+      Scope(runtime_).call(calls_.stream_is_capturing, canonical(stream), &capture_status);
+  *out_captured = capture_status != kCaptureStatusNone ? 1 : 0;
+  return status;
 }
 
 lamina_status_t Streams::poll(const Function<void*>& query, void* object) const {

@@ -35,6 +35,7 @@ class Streams {
   lamina_status_t wait_event(void* event, void* stream);
   lamina_status_t query_event(void* event);
   lamina_status_t synchronize_event(void* event);
+  lamina_status_t query_capture(void* stream, uint32_t* out_captured);
   lamina_status_t poll(const Function<void*>& query, void* object) const;
 
   const Runtime& runtime_;

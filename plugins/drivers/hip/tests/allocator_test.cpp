@@ -86,7 +86,7 @@ TEST_F(HipAllocator, OnlyWhatCanBeServedIsCalledAllocatable) {
   const uint32_t both_local = LAMINA_MEMORY_DEVICE_LOCAL | LAMINA_MEMORY_HOST_LOCAL;
   for (const lamina_request_t& request :
        {lamina_request_t{.size = 64, .memory_type = both_local},
-        lamina_request_t{.size = 2 * kDeviceBytes, .memory_type = LAMINA_MEMORY_DEVICE_LOCAL}}) {
+        lamina_request_t{.size = kGiB << 20, .memory_type = LAMINA_MEMORY_DEVICE_LOCAL}}) {
     const bool promised = (compatibility(chain, request) & LAMINA_COMPATIBILITY_ALLOCATABLE) != 0;
     EXPECT_EQ(promised, !error_of([&] { chain.allocate(request); })) << request.size;
   }

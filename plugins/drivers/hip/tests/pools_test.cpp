@@ -1,4 +1,5 @@
 // Faults of IREE's memory pools, and HIP's own rules for pools.
+#include <lamina/guards.hpp>
 #include <lamina_test/hip_fixture.hpp>
 #include <lamina_test/stall.hpp>
 
@@ -158,6 +159,75 @@ TEST_F(MemoryPools, ARequestThatThePoolRefusesGetsPlainMemory) {
   const Buffer buffer = Chain::create("hip+mempool").allocate({.size = kDeviceBytes / 4 * 3});
   EXPECT_GE(hip.calls("hipMallocFromPoolAsync"), 1);
   EXPECT_EQ(hip.used_bytes(), buffer.size());
+}
+
+TEST_F(MemoryPools, AFreeThatItsOwnStreamCannotTakeIsDelayedWithoutBlocking) {
+  const Chain chain = Chain::create("hip+mempool");
+  const Stream stream = chain.create_stream();
+  const lamina_block_t block = chain.allocate_block({.size = 64});
+  Stall stall(stream.get());
+  chain.free_block(block, stream.get());
+  EXPECT_NE(chain.allocate({.size = 64}).info().device_address, block.device_address);
+  EXPECT_EQ(hip.calls("hipFreeAsync"), 1);
+  EXPECT_FALSE(stall.expired());
+  stall.release();
+  stream.synchronize();
+  const Buffer next = chain.allocate({.size = 64});
+  EXPECT_EQ(hip.calls("hipFreeAsync"), 2);
+}
+
+TEST_F(MemoryPools, FreesOnAnUnregisteredStreamShareOneWaitForTheDevice) {
+  const Chain chain = Chain::create("hip+mempool");
+  void* native = hip.create_stream();
+  for (int round = 0; round < 100; ++round) {
+    const BorrowedStream stream(chain.get(), native);
+    chain.free_block(chain.allocate_block({.size = 4 * kMiB}, stream.get()), stream.get());
+  }
+  EXPECT_LE(hip.calls("hipDeviceSynchronize"), 400 / 64 + 1);
+  EXPECT_LE(chain.statistics().device.peak_held_bytes, 68 * kMiB);
+  hip.destroy_stream(native);
+}
+
+TEST_F(MemoryPools, ABoundedPoolReservesAtMostOneStepMore) {
+  constexpr uint64_t kBound = 200 * kMiB;
+  for (const int version : {sim::kRocm63, sim::kRocm642, sim::kRocm721, sim::kRocm10}) {
+    SCOPED_TRACE(version);
+    const auto peak_of = [&](const std::string& spec) {
+      act_as(version);
+      const Chain chain = Chain::create(spec);
+      const Stream stream = chain.create_stream();
+      const Buffer kept = chain.allocate({.size = 100 * kMiB}, stream.get());
+      uint64_t peak = 0;
+      // Each request is too large for the blocks before it.
+      for (uint64_t size = 10 * kMiB; size <= 80 * kMiB; size += 10 * kMiB) {
+        const Buffer buffer = chain.allocate({.size = size}, stream.get());
+        peak = std::max(peak, hip.used_bytes());
+      }
+      return peak;
+    };
+    EXPECT_LE(peak_of(concat("hip+mempool:maximum_capacity=", kBound)), kBound + 32 * kMiB);
+    if (version != sim::kRocm10) {
+      EXPECT_GT(peak_of("hip+mempool"), kBound + 32 * kMiB);
+    }
+  }
+}
+
+TEST_F(MemoryPools, ARequestBeyondTheBoundRunsOutAndGetsNoPlainMemory) {
+  const Chain chain = Chain::create("hip+mempool:maximum_capacity=100mib");
+  Buffer first = chain.allocate({.size = 60 * kMiB});
+  expect_error(LAMINA_OUT_OF_MEMORY, "", [&] { chain.allocate({.size = 50 * kMiB}); });
+  EXPECT_EQ(hip.calls("hipMalloc"), 0);
+  first.reset();
+  const Buffer all = chain.allocate({.size = 100 * kMiB});
+  EXPECT_EQ(hip.used_bytes(), 100 * kMiB);
+}
+
+TEST_F(MemoryPools, ABoundMustLeaveRoomForTheMinimum) {
+  for (const char* options : {"maximum_capacity=0", "minimum_capacity=2mib,maximum_capacity=1mib",
+                              "other_minimum_capacity=2mib,other_maximum_capacity=1mib"}) {
+    expect_error(LAMINA_INVALID_ARGUMENT, "maximum_capacity' must be",
+                 [&] { Chain::create(concat("hip+mempool:", options)); });
+  }
 }
 
 }  // namespace

@@ -1,10 +1,9 @@
 // A test's hold on the HIP simulator: settings, injected failures, counts, misuse and leaks.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <lamina_sim/control_table.hpp>
+#include <lamina_sim/library.hpp>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -12,7 +11,7 @@
 namespace lamina::sim {
 
 // Make one before the test's chains, and one at a time. Counts and leaks start from here.
-class Simulator {
+class Simulator : public Library {
  public:
   static constexpr int kOutOfMemory = 2;
   static constexpr int kUnknownError = 999;
@@ -21,7 +20,7 @@ class Simulator {
 
   explicit Simulator(const Config& config = {},
                      const char* path = std::getenv("LAMINA_HIP_LIBRARY"))
-      : library_(path == nullptr ? nullptr : dlopen(path, RTLD_NOW)) {
+      : Library(path) {
     if (!has("lamina_sim_control")) {
       throw std::runtime_error("set LAMINA_HIP_LIBRARY to the path of liblamina-hip-sim.so");
     }
@@ -57,16 +56,6 @@ class Simulator {
   // Whether any call has made something on the device, or waited for it.
   bool has_context(int device) const { return table_->has_context(device); }
 
-  // For calling HIP as a host would; hip.hpp has the declarations.
-  bool has(const char* name) const {
-    return library_ != nullptr && dlsym(library_, name) != nullptr;
-  }
-  template <class Signature>
-  Signature* function(const char* name) const {
-    if (!has(name)) throw std::runtime_error(std::string("this simulator has no ") + name);
-    return reinterpret_cast<Signature*>(dlsym(library_, name));
-  }
-
  private:
   static std::vector<std::string> collect(void (*list)(TextVisitor, void*)) {
     std::vector<std::string> lines;
@@ -76,7 +65,6 @@ class Simulator {
     return lines;
   }
 
-  void* library_;
   const ControlTable* table_ = nullptr;
 };
 

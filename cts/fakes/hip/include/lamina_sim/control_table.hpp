@@ -13,6 +13,10 @@ constexpr int kRocm640 = 60443482;
 constexpr int kRocm642 = 60443484;
 constexpr int kRocm71 = 70125424;
 constexpr int kRocm72 = 70226015;
+constexpr int kRocm721 = 70253211;  // and 7.2.4
+constexpr int kRocm711 = 71100000;
+constexpr int kRocm714 = 71400000;
+constexpr int kRocm10 = 71500000;
 
 // Faults of real runtimes. Each is on in the versions named, and in any other on request.
 enum Fault : uint32_t {
@@ -20,22 +24,30 @@ enum Fault : uint32_t {
   kPoolStopsAtHalf = 1,
   // 6.4 before 6.4.2: hipMemRelease frees nothing.
   kReleaseFreesNothing = 2,
-  // 7.2: a released page stays in use until the last range that mapped it is freed.
-  kReleaseWaitsForRange = 4,
-  // 7.2: a pool request that fails keeps all free memory in the pool.
+  // 7.2: an unmapped page stays in use until its range is freed, or the host maps something else at
+  // its address. So do the steps that a pool unmaps, until the pool is destroyed.
+  kUnmapLeavesHostMapping = 4,
+  // 7.2: a pool that maps steps keeps all free memory after a request that fails.
   kFailedPoolRequestHoards = 8,
   // 7.2: a free on another stream zeroes a pool's live blocks, unless its threshold is the maximum.
   kCrossStreamFreeZeroes = 16,
-  // 7.0 to 7.2: hipEventQuery fails while another thread captures.
+  // 7.0 to 7.2.0: hipEventQuery fails while another thread captures.
   kEventQueryFailsInCapture = 32,
   // On request only: once exit handlers have run, every call gives hipErrorDeinitialized.
   kTornDownAtExit = 64,
-  // 7: memory that has an IPC handle stays in use after hipFree.
+  // 7.2 to 7.13: memory that has an IPC handle stays in use after hipFree.
   kIpcMemorySurvivesFree = 128,
   // 7.0 to 7.2: hipMemSetAccess takes only a size that the range's oldest mappings add up to.
   kAccessNeedsEqualPages = 256,
-  // On request only, though 6.4 and 7 do it: freeing a pool's block waits for its previous free.
+  // All with pools but 7.1, which the fake of CUDA stands on: freeing a pool's block waits for that
+  // block's previous free.
   kFreeWaitsForPreviousFree = 512,
+  // 6.4, 7.0: freeing a range that has had mappings may crash a later call. Here it is misuse.
+  kFreedRangesLinger = 1024,
+  // 6.4, 7.0: exit crashes if a page is still mapped, unless the program has called hsa_init.
+  kShutdownCrashesOnMappings = 2048,
+  // 6.4, 7.0: hipMemRelease leaves ROCr's reference to an imported page, and so its memory.
+  kImportedPagesAreLost = 4096,
 };
 
 struct Config {
@@ -51,6 +63,8 @@ struct Config {
   bool peer_access = true;
   // Keeps misuse for `take_misuse`, instead of aborting at once.
   bool collect_misuse = false;
+  // If set, the device is an APU that reports only this much of `device_bytes`.
+  uint64_t carve_out_bytes = 0;
 };
 
 using TextVisitor = void (*)(void* user, const char* text);

@@ -7,8 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 
-// A HIP function of a lamina::sim::Simulator: LAMINA_SIM_HIP(simulator, hipSetDevice)(1).
-#define LAMINA_SIM_HIP(simulator, name) (simulator).function<decltype(::lamina::sim::name)>(#name)
+// A HIP function of a lamina::sim::Library: LAMINA_SIM_HIP(simulator, hipSetDevice)(1).
+#define LAMINA_SIM_HIP(library, name) \
+  (library).template function<decltype(::lamina::sim::name)>(#name)
 
 namespace lamina::sim {
 

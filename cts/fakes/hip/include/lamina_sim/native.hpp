@@ -13,9 +13,11 @@ inline void succeed(hipError_t error) {
   if (error != hipSuccess) throw std::runtime_error("HIP error " + std::to_string(error));
 }
 
-class Native : public Simulator {
+// `Base` is Simulator, or Library for a test that must also run on a real runtime.
+template <class Base>
+class NativeOn : public Base {
  public:
-  using Simulator::Simulator;
+  using Base::Base;
 
   int version() const {
     int version = 0;
@@ -28,6 +30,12 @@ class Native : public Simulator {
     return device;
   }
   void set_device(int device) const { succeed(LAMINA_SIM_HIP(*this, hipSetDevice)(device)); }
+  uint64_t reported_free_bytes() const {
+    size_t free = 0;
+    size_t total = 0;
+    succeed(LAMINA_SIM_HIP(*this, hipMemGetInfo)(&free, &total));
+    return free;
+  }
   hipError_t take_last_error() const { return LAMINA_SIM_HIP(*this, hipGetLastError)(); }
 
   void* malloc(size_t size) const {
@@ -83,14 +91,15 @@ class Native : public Simulator {
     succeed(LAMINA_SIM_HIP(*this, hipGraphExecDestroy)(graph));
   }
 };
+using Native = NativeOn<Simulator>;
 
 // Holds a native stream back until it is released or destroyed, but at most for `patience`.
 class Hold {
  public:
-  Hold(const Simulator& simulator, hipStream_t stream,
+  Hold(const Library& library, hipStream_t stream,
        std::chrono::milliseconds patience = std::chrono::seconds(20)) {
     auto gate = std::make_unique<Gate>(Gate{release_.get_future(), patience});
-    succeed(LAMINA_SIM_HIP(simulator, hipLaunchHostFunc)(stream, &wait_at, gate.get()));
+    succeed(LAMINA_SIM_HIP(library, hipLaunchHostFunc)(stream, &wait_at, gate.get()));
     static_cast<void>(gate.release());  // `wait_at` owns it now
   }
 
