@@ -45,3 +45,7 @@ install_test_packages() {
   ensure required g++=c++
   ensure optional 'librapidcheck-dev=<rapidcheck.h>' python3=python3
 }
+
+install_rocm_packages() {
+  ensure required 'libdrm-dev=<libdrm/amdgpu.h>' patchelf=patchelf
+}

@@ -3,7 +3,10 @@
 # lamina_add_conformance(SPEC [LABELS ...]) registers the test cts.SPEC.
 function(lamina_add_conformance spec)
   string(REPLACE "trace" "trace:file=/dev/null" chain ${spec})
-  lamina_add_check(cts.${spec} COMMAND lamina-cts --chain ${chain} --gtest_brief=1
+  if(spec MATCHES "^hip")
+    set(exclusive --exclusive)
+  endif()
+  lamina_add_check(cts.${spec} COMMAND lamina-cts --chain ${chain} ${exclusive} --gtest_brief=1
     ENVIRONMENT LAMINA_SIM_CHECK_LEAKS=1 ${ARGN})
 endfunction()
 

@@ -21,6 +21,7 @@ struct Subject {
   std::vector<std::string> layers;  // one spec each, innermost first
   // How long a call may take behind a stalled stream before it counts as blocked.
   std::chrono::milliseconds patience{10'000};
+  bool exclusive = false;  // nothing else uses the device
 };
 Subject& subject();
 

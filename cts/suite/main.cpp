@@ -17,13 +17,15 @@ namespace {
 constexpr int kBadCall = 2;
 
 constexpr const char* kUsage =
-    R"(Usage: lamina-cts --chain SPEC [--device_allocator=LAYER]... [--patience=MS] [--gtest_...]
+    R"(Usage: lamina-cts --chain SPEC [--device_allocator=LAYER]... [--patience=MS] [--exclusive]
+                  [--gtest_...]
 
 Checks a chain, such as hip+arena or host+./my-layer.so, against the rules of lamina.h.
 
   --chain SPEC              the driver and its layers, innermost first
   --device_allocator=LAYER  a layer to stack on SPEC, or on "auto" without one; may repeat
   --patience=MS             how long a call may take behind a stalled stream (default 10000)
+  --exclusive               nothing else uses the GPU: compare held bytes with its free count
 
 Exit status: 0 if no case failed, 1 if one did, 2 for a bad call or a chain that cannot be made.
 )";
@@ -54,7 +56,8 @@ class RuleCitation : public testing::EmptyTestEventListener {
 std::vector<const char*> read_arguments(int argc, char** argv) {
   constexpr std::array kFlags = {option{"chain", required_argument, nullptr, 'c'},
                                  option{"device_allocator", required_argument, nullptr, 'a'},
-                                 option{"patience", required_argument, nullptr, 'p'}, option{}};
+                                 option{"patience", required_argument, nullptr, 'p'},
+                                 option{"exclusive", no_argument, nullptr, 'e'}, option{}};
   std::vector<const char*> specs = {nullptr};
   for (int flag = 0; (flag = getopt_long(argc, argv, "", kFlags.data(), nullptr)) != -1;) {
     if (flag == 'c') {
@@ -65,6 +68,8 @@ std::vector<const char*> read_arguments(int argc, char** argv) {
     } else if (flag == 'p') {
       subject().patience =
           std::chrono::milliseconds(test::read_count("--patience", optarg, 600'000));
+    } else if (flag == 'e') {
+      subject().exclusive = true;
     } else {
       throw Error(LAMINA_INVALID_ARGUMENT, "see --help for the options");
     }
