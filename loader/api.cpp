@@ -102,6 +102,8 @@ constexpr lamina_api_t kApi = {
     .await_frees = &await_frees,
     .capture_exclude = &capture_exclude,
     .capture_allow = &capture_allow,
+    .fence_widen = &fence_widen,
+    .other_streams_are_idle = &other_streams_are_idle,
 };
 
 // So that threads which start later only ever read it.

@@ -136,7 +136,7 @@ void lamina_chain_t::start_layer() {
   plugin_free_ = vtable_.free;
   vtable_.free = [](Self self, const lamina_block_t* block, lamina_stream_t* stream) {
     const lamina_chain_t& link = of(self);
-    const FreesInFlight::Scope in_flight(link.device_->reclaimer.frees_in_flight());
+    const FreesInFlight::Extension in_flight(link.device_->reclaimer.frees_in_flight());
     return link.plugin_free_(self, block, stream);
   };
 }

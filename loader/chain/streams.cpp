@@ -81,6 +81,11 @@ lamina_status_t device_wait(const lamina_allocator_t* self) {
   return record_failure(status, "the host cannot wait for the device during graph capture");
 }
 
+uint32_t other_streams_are_idle(const lamina_allocator_t* self, lamina_stream_t* stream) {
+  const lamina_chain_t& chain = lamina_chain_t::of(self);
+  return !chain.inherited() && chain.device().streams.are_idle_except(stream);
+}
+
 lamina_status_t capture_begin(lamina_chain_t* chain) {
   if (chain->inherited()) return refuse_inherited();
   Device& device = chain->device();

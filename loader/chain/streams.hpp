@@ -14,6 +14,7 @@ lamina_status_t stream_call(lamina_stream_t* stream, void (*function)(void*), vo
 uint32_t stream_pin(lamina_stream_t* stream);
 void stream_unpin(lamina_stream_t* stream);
 lamina_status_t device_wait(const lamina_allocator_t* self);
+uint32_t other_streams_are_idle(const lamina_allocator_t* self, lamina_stream_t* stream);
 
 lamina_status_t capture_begin(lamina_chain_t* chain);
 lamina_status_t capture_end(lamina_chain_t* chain);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "device/reclaim_lock.hpp"
 
@@ -12,23 +13,46 @@ namespace lamina::loader {
 // so it waits for no free that began much later, and a quick free cannot stand in for a slow one.
 class FreesInFlight {
  public:
+  class Extension;
+
   class Scope {
    public:
-    explicit Scope(FreesInFlight& frees)
-        : lock_(frees.lock_),
-          count_(frees.counts_[frees.current_.load(std::memory_order_relaxed)]) {
-      ++count_;
-    }
+    explicit Scope(FreesInFlight& frees) : frees_(frees), count_(&frees.begin()) {}
+    Scope(FreesInFlight& frees, std::atomic<uint32_t>& begun) : frees_(frees), count_(&begun) {}
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
-      lock_.note_progress();
-      if (--count_ == kAwaited) count_.notify_all();
+      Extension* extension = extension_;
+      if (extension != nullptr && &extension->frees_ == &frees_)
+        std::swap(extension->count_, count_);
+      if (count_ != nullptr) frees_.end(*count_);
     }
 
    private:
-    ReclaimLock& lock_;
-    std::atomic<uint32_t>& count_;
+    FreesInFlight& frees_;
+    std::atomic<uint32_t>* count_;
+  };
+
+  // Keeps a free that this thread makes meanwhile in flight, until the extension ends. It costs no
+  // atomic instruction if there is none.
+  class Extension {
+   public:
+    explicit Extension(FreesInFlight& frees)
+        : frees_(frees), outer_(std::exchange(extension_, this)) {}
+    Extension(const Extension&) = delete;
+    Extension& operator=(const Extension&) = delete;
+    ~Extension() {
+      extension_ = outer_;
+      if (count_ == nullptr) return;
+      // Ends the free, or passes it to the next extension out.
+      const Scope ending(frees_, *count_);
+    }
+
+   private:
+    friend class Scope;
+    FreesInFlight& frees_;
+    Extension* outer_;
+    std::atomic<uint32_t>* count_ = nullptr;
   };
 
   explicit FreesInFlight(ReclaimLock& lock) : lock_(lock) {}
@@ -46,6 +70,17 @@ class FreesInFlight {
  private:
   static constexpr uint32_t kAwaited = 1U << 31;
 
+  std::atomic<uint32_t>& begin() {
+    std::atomic<uint32_t>& count = counts_[current_.load(std::memory_order_relaxed)];
+    ++count;
+    return count;
+  }
+  void end(std::atomic<uint32_t>& count) {
+    lock_.note_progress();
+    if (--count == kAwaited) count.notify_all();
+  }
+
+  static inline constinit thread_local Extension* extension_ = nullptr;  // the innermost
   ReclaimLock& lock_;
   std::atomic<uint32_t> current_{0};
   std::array<std::atomic<uint32_t>, 2> counts_{};

@@ -41,6 +41,12 @@ class DeviceTimeline {
   }
 
   const Capability<lamina_streams_table_t>& driver() const { return driver_; }
+  // Whether the driver can record an event behind all streams at once.
+  bool has_marks() const {
+    return driver_ &&
+           LAMINA_HAS_FIELD(lamina_streams_table_t, driver_.table, record_device_event) &&
+           driver_->record_device_event != nullptr;
+  }
   bool inherited() const { return generation_.inherited(); }
   CaptureGate& gate() { return gate_; }
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/errors.hpp"
-#include "stream/stream.hpp"
+#include "stream/stream_table.hpp"
 
 namespace lamina::loader {
 namespace {
@@ -93,6 +93,13 @@ lamina_status_t fence_wait(lamina_fence_t fence) {
   const lamina_status_t status = ensure_message([&] { return wait(stream, fence.epoch); });
   if (status != LAMINA_NOT_READY) return status;
   return record_failure(status, "the host cannot wait for a stream during graph capture");
+}
+
+lamina_fence_t fence_widen(lamina_fence_t fence, uint32_t flags) {
+  if (fence.stream == nullptr) return {};
+  StreamTable& table = Stream::of(fence.stream)->table;
+  const bool marks = (flags & LAMINA_GRACE_DEVICE_MARKS) != 0 && table.device().has_marks();
+  return {marks ? &table.whole_device() : &table.unknown_stream(), fence.epoch};
 }
 
 lamina_status_t order_streams(lamina_stream_t* stream, lamina_stream_t& waiter) {

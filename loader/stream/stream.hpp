@@ -13,8 +13,9 @@ namespace lamina::loader {
 class StreamTable;
 
 struct Stream : lamina_stream_t {
-  Stream(StreamTable& owner, DeviceTimeline& device, uint32_t position)
-      : lamina_stream_t{nullptr, position, 0}, timeline(device), table(owner) {}
+  Stream(StreamTable& owner, DeviceTimeline& device, uint32_t position,
+         Timeline::Scope scope = Timeline::Scope::kOneStream)
+      : lamina_stream_t{nullptr, position, 0}, timeline(device, scope), table(owner) {}
 
   static Stream* of(lamina_stream_t* stream) { return static_cast<Stream*>(stream); }
 

@@ -20,11 +20,35 @@ StreamTable::StreamTable(lamina_chain_t* driver_chain, HostMemory memory)
       by_handle_(memory),
       recent_ids_(memory) {
   null_stream_.registration.state = State::kRegistered;
+  whole_device_.registration.state = State::kRegistered;
   unknown_stream_.registration.state = State::kBorrowed;
 }
 
 void StreamTable::detach() {
-  if (null_stream_.timeline.has_events()) null_stream_.timeline.finish(nullptr);
+  for (Stream* stream : {&null_stream_, &whole_device_}) {
+    if (stream->timeline.has_events()) stream->timeline.finish(nullptr);
+  }
+}
+
+bool StreamTable::are_idle_except(const lamina_stream_t* own) {
+  const auto is_idle = [&](Stream& stream, uint64_t epoch) {
+    return &stream == own || fence_order({&stream, epoch}, LAMINA_HOST_STREAM) == LAMINA_OK;
+  };
+  if (device_.gate().capturing() || !is_idle(null_stream_, device_.epoch())) return false;
+  // The stream that was busy last time comes first, so that a busy device costs one question.
+  for (size_t turn = 0, first = last_busy_;; ++turn) {
+    Lock lock(mutex_);
+    if (turn >= objects_.size()) return true;
+    const size_t position = (first + turn) % objects_.size();
+    Stream& stream = *objects_[position];
+    const Registration& registration = stream.registration;
+    const uint64_t epoch =
+        registration.state == State::kReturned ? registration.returned_epoch : device_.epoch();
+    lock.unlock();
+    if (is_idle(stream, epoch)) continue;
+    last_busy_ = position;
+    return false;
+  }
 }
 
 StreamTable::Identity StreamTable::identify(void* native) {

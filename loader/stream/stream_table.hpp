@@ -32,6 +32,10 @@ class StreamTable {
   Stream& null_stream() { return null_stream_; }
   // Stands for any stream that cannot be identified. Only a wait for the device passes its fences.
   Stream& unknown_stream() { return unknown_stream_; }
+  // Stands for all streams at once, on a driver that has device marks.
+  Stream& whole_device() { return whole_device_; }
+  // See `other_streams_are_idle` in lamina.h. It asks the driver about each registered stream.
+  bool are_idle_except(const lamina_stream_t* own);
 
   // These return a new reference, or throw. `close` ends the first two, and `release` the third.
   Stream& create();
@@ -60,8 +64,8 @@ class StreamTable {
     uint32_t per_thread = 0;
   };
 
-  // The null stream and the unknown stream live as long as the table.
-  static constexpr uint32_t kBuiltInStreams = 2;
+  // The null stream, the unknown stream and the whole device live as long as the table.
+  static constexpr uint32_t kBuiltInStreams = 3;
   static bool is_counted(const Stream& stream) { return stream.index >= kBuiltInStreams; }
 
   Identity identify(void* native);
@@ -85,6 +89,8 @@ class StreamTable {
   DeviceTimeline device_;
   Stream null_stream_{*this, device_, 0};
   Stream unknown_stream_{*this, device_, 1};
+  Stream whole_device_{*this, device_, 2, Timeline::Scope::kWholeDevice};
+  std::atomic<size_t> last_busy_{0};        // a position in `objects_`
   std::atomic<void*> null_alias_{nullptr};  // another spelling of the null stream, once one is seen
   std::array<std::atomic<Stream*>, 64> cache_{};  // of `by_handle_`, read without the lock
 

@@ -21,7 +21,10 @@ lamina_status_t Timeline::record(void* native, uint64_t closed_epoch) {
     if (const auto status = driver->create_event(driver.context, &created)) return status;
     event.native = created;
   }
-  if (const auto status = driver->record_event(driver.context, event.native, native)) return status;
+  const lamina_status_t status = scope_ == Scope::kWholeDevice
+                                     ? driver->record_device_event(driver.context, event.native)
+                                     : driver->record_event(driver.context, event.native, native);
+  if (status != LAMINA_OK) return status;
   event.epoch = closed_epoch;
   pending_events_ = position + 1;
   return LAMINA_OK;
@@ -41,9 +44,19 @@ lamina_status_t Timeline::poll_events(uint64_t epoch) {
   return LAMINA_OK;
 }
 
+lamina_status_t Timeline::synchronize(void* native) const {
+  const auto& driver = device_.driver();
+  return scope_ == Scope::kWholeDevice ? driver->synchronize_device(driver.context)
+                                       : driver->synchronize_stream(driver.context, native);
+}
+
 lamina_status_t Timeline::poll(void* native, uint64_t epoch) {
   const auto& driver = device_.driver();
   const std::lock_guard lock(mutex_);
+  // Only a mark can tell that the device is idle.
+  if (scope_ == Scope::kWholeDevice && event_covering(epoch) == nullptr) {
+    if (const auto status = record(native, device_.close_epoch())) return status;
+  }
   const bool covered = event_covering(epoch) != nullptr;
   uint64_t closed = 0;
   if (!covered) {
@@ -94,7 +107,7 @@ lamina_status_t Timeline::wait(void* native, uint64_t epoch) {
   const auto& driver = device_.driver();
   const lamina_status_t status = device_.count_host_wait([&] {
     return event.native != nullptr ? driver->synchronize_event(driver.context, event.native)
-                                   : driver->synchronize_stream(driver.context, native);
+                                   : synchronize(native);
   });
   if (status == LAMINA_OK) passed_.advance_to(event.epoch);
   return status;
@@ -103,7 +116,7 @@ lamina_status_t Timeline::wait(void* native, uint64_t epoch) {
 lamina_status_t Timeline::finish(void* native) {
   const auto& driver = device_.driver();
   const uint64_t closed = device_.close_epoch();
-  const lamina_status_t status = driver->synchronize_stream(driver.context, native);
+  const lamina_status_t status = synchronize(native);
   if (status == LAMINA_OK) passed_.advance_to(closed);
   // HIP's events read the stream that they were recorded on, so they cannot outlive it.
   const std::lock_guard lock(mutex_);

@@ -17,7 +17,10 @@ namespace lamina::loader {
 // query, and never across one that blocks. Members that take `native` need that stream pinned.
 class Timeline {
  public:
-  explicit Timeline(DeviceTimeline& device) : device_(device) {}
+  // The whole device's events are the driver's device marks, and it ignores `native`.
+  enum class Scope : uint8_t { kOneStream, kWholeDevice };
+
+  Timeline(DeviceTimeline& device, Scope scope) : device_(device), scope_(scope) {}
 
   DeviceTimeline& device() const { return device_; }
 
@@ -55,8 +58,10 @@ class Timeline {
   Event* event_covering(uint64_t epoch);
   lamina_status_t record(void* native, uint64_t closed_epoch);
   lamina_status_t poll_events(uint64_t epoch);
+  lamina_status_t synchronize(void* native) const;
 
   DeviceTimeline& device_;
+  const Scope scope_;
   PassedEpoch passed_;
 
   std::mutex mutex_;

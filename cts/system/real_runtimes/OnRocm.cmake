@@ -31,3 +31,6 @@ set_target_properties(own_kernel_test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 lamina_add_rocm_check(own_kernel RUNTIMES 6.3 COMMAND $<TARGET_FILE:own_kernel_test>
   ENVIRONMENT LAMINA_KFD_SKIP_KERNELS=1)
+
+lamina_add_rocm_check(arena RUNTIMES 6.4 7 COMMAND $<TARGET_FILE:arena_test> --gtest_brief=1
+  ENVIRONMENT LAMINA_TEST_DRIVER=hip LAMINA_KFD_DEVICE_MIB=65536)

@@ -66,6 +66,8 @@ inline constexpr const char* kCapabilityId<lamina_budget_table_t> = LAMINA_CAPAB
 template <>
 inline constexpr const char* kCapabilityId<lamina_hold_table_t> = LAMINA_CAPABILITY_HOLD;
 template <>
+inline constexpr const char* kCapabilityId<lamina_grace_table_t> = LAMINA_CAPABILITY_GRACE;
+template <>
 inline constexpr const char* kCapabilityId<lamina_findings_table_t> = LAMINA_CAPABILITY_FINDINGS;
 
 // Used as `if (transfer) transfer->fill(transfer.context, ...)`.

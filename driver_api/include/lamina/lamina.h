@@ -520,6 +520,9 @@ typedef struct lamina_streams_table_t {
   /* Optional, and not in 0.1.0. Sets `out_captured` to 1 if work on `stream` now goes into a graph,
    * and otherwise to 0. It is called during capture, and must not disturb one. */
   lamina_status_t (*query_capture)(void* context, void* stream, uint32_t* out_captured);
+  /* Optional, and not in 0.1.0. Records `event` behind the work now on every stream of the device,
+   * without holding up later work. It may ruin a capture that is under way. */
+  lamina_status_t (*record_device_event)(void* context, void* event);
 } lamina_streams_table_t;
 
 /* Moving bytes. A call with a stream is queued on it; on the host stream it is done on return, and
@@ -542,7 +545,8 @@ typedef struct lamina_transfer_table_t {
   lamina_status_t (*invalidate)(void* context, const lamina_span_t* span);
 } lamina_transfer_table_t;
 
-#define LAMINA_PAGES_PREFERRED 0x1u /* mapping is sound enough here to be a layer's default */
+#define LAMINA_PAGES_PREFERRED 0x1u   /* mapping is sound enough here to be a layer's default */
+#define LAMINA_PAGES_MIXED_SIZES 0x2u /* one range may have pages of several sizes */
 
 typedef struct lamina_pages_t {
   lamina_source_t* source; /* lives as long as the driver */
@@ -552,9 +556,9 @@ typedef struct lamina_pages_t {
 } lamina_pages_t;
 
 /* Address ranges, backed by pages that are requested with LAMINA_REQUEST_PAGE. A page maps whole,
- * and may be mapped at several addresses. Keep to one page size in a range. A vendor's calls may
- * wait for some streams, but never count on that: unmap only what no work uses, and unmap a page
- * everywhere before freeing it. */
+ * and may be mapped at several addresses. Keep to one page size in a range, unless the driver sets
+ * LAMINA_PAGES_MIXED_SIZES. A vendor's calls may wait for some streams, but never count on that:
+ * unmap only what no work uses, and unmap a page everywhere before freeing it. */
 #define LAMINA_CAPABILITY_VIRTUAL_MEMORY "lamina.virtual_memory"
 typedef struct lamina_virtual_memory_table_t {
   uint64_t struct_size;
@@ -662,6 +666,20 @@ typedef struct lamina_hold_table_t {
   /* Gives what is idle now to the upstream after all. May block. */
   lamina_status_t (*release_idle)(void* context);
 } lamina_hold_table_t;
+
+/* The host declares every graph capture (R7), so the device may be marked as a whole. */
+#define LAMINA_GRACE_DEVICE_MARKS 0x1u
+
+/* A grace period, for hosts whose programs use a block on streams that Lamina is not told of. Freed
+ * memory is reused at once on the stream that allocated it, but changes streams or goes back to the
+ * driver only after all the work that was on the device at its free. Without device marks, only a
+ * wait for the device shows that. A layer that would hand freed memory on sooner hides this. */
+#define LAMINA_CAPABILITY_GRACE "lamina.grace"
+typedef struct lamina_grace_table_t {
+  uint64_t struct_size;
+  /* Turns it on for good. `flags` are LAMINA_GRACE_* bits; one counts if every caller sets it. */
+  lamina_status_t (*enable)(void* context, uint32_t flags);
+} lamina_grace_table_t;
 
 #define LAMINA_FINDING_OVERRUN 1u
 #define LAMINA_FINDING_UNDERRUN 2u
@@ -1049,6 +1067,17 @@ typedef struct lamina_api_t {
    * `capture_allow`. Unlike `is_capturing`, the answer cannot go stale. They nest. */
   uint32_t (*capture_exclude)(const lamina_allocator_t* self);
   void (*capture_allow)(const lamina_allocator_t* self);
+
+  /* -- The device as a whole, for plugins -- */
+
+  /* The same moment as `fence`, on every stream of its device, seen by Lamina or not. A zeroed
+   * fence stays zeroed. With LAMINA_GRACE_DEVICE_MARKS in `flags` and a driver that has such marks,
+   * it acts as a registered stream's fence, and otherwise as an unregistered one's. Its `stream` is
+   * only for the fence calls and `stream_pin`. Makes no driver call. */
+  lamina_fence_t (*fence_widen)(lamina_fence_t fence, uint32_t flags);
+  /* Returns 1 if, of the streams that Lamina knows, none but `stream` can have unfinished work. A
+   * free that waits for the device then waits for no other. Never blocks; 0 during capture. */
+  uint32_t (*other_streams_are_idle)(const lamina_allocator_t* self, lamina_stream_t* stream);
 } lamina_api_t;
 
 /* The one symbol that a host needs. Returns NULL if the library does not speak `abi_version`. */

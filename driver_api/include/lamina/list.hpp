@@ -13,6 +13,23 @@ struct Link {
 template <class T, Link<T> T::*kLink>
 class List {
  public:
+  // For range-for. The record that it stands on must stay in the list.
+  class Iterator {
+   public:
+    explicit Iterator(T* record) : record_(record) {}
+    T& operator*() const { return *record_; }
+    Iterator& operator++() {
+      record_ = newer(record_);
+      return *this;
+    }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    T* record_;
+  };
+  Iterator begin() const { return Iterator(oldest_); }
+  Iterator end() const { return Iterator(nullptr); }
+
   bool empty() const { return oldest_ == nullptr; }
   T* oldest() const { return oldest_; }
   T* newest() const { return newest_; }

@@ -20,31 +20,20 @@ class SpinLock {
     if (!try_lock()) [[unlikely]]
       lock_contended();
   }
-  bool try_lock() noexcept { return try_lock_as(kHeld); }
+  bool try_lock() noexcept { return held_.exchange(1, std::memory_order_acquire) == 0; }
   void unlock() noexcept {
-    const uint32_t state = state_.load(std::memory_order_relaxed);
-    state_.store(kFree, std::memory_order_release);
-    if (state == kHeldWithWaiters) [[unlikely]]
-      futex(FUTEX_WAKE_PRIVATE, 1, nullptr);
+    if (has_waiters_.load(std::memory_order_relaxed)) [[unlikely]]
+      return unlock_and_wake();
+    held_.store(0, std::memory_order_release);
   }
 
  private:
-  static constexpr uint32_t kFree = 0;
-  static constexpr uint32_t kHeld = 1;
-  static constexpr uint32_t kHeldWithWaiters = 2;
-
-  bool try_lock_as(uint32_t held) noexcept {
-    uint32_t expected = kFree;
-    return state_.compare_exchange_strong(expected, held, std::memory_order_acquire,
-                                          std::memory_order_relaxed);
-  }
-
   // Backing off lets the holder keep the guarded data in its cache for a run of calls.
-  bool spin_to_lock_as(uint32_t held) noexcept {
+  bool spin_to_lock() noexcept {
     constexpr unsigned kRounds = 8;
     for (unsigned round = 0; round < kRounds; ++round) {
       for (unsigned spin = 0; spin < (8U << round); ++spin) pause();
-      if (state_.load(std::memory_order_relaxed) == kFree && try_lock_as(held)) return true;
+      if (held_.load(std::memory_order_relaxed) == 0 && try_lock()) return true;
     }
     return false;
   }
@@ -52,16 +41,24 @@ class SpinLock {
   [[gnu::noinline]] void lock_contended() noexcept {
     // `unlock` misses a waiter that arrives between its load and its store. This bounds the delay.
     constexpr timespec kLostWakeUp{0, 2'000'000};
-    if (spin_to_lock_as(kHeld)) return;
+    if (spin_to_lock()) return;
+    do {
+      has_waiters_ = true;
+      futex(FUTEX_WAIT_PRIVATE, 1, &kLostWakeUp);
+    } while (!try_lock() && !spin_to_lock());
     // A thread that has blocked cannot tell whether others still do, so it assumes so.
-    while (state_.exchange(kHeldWithWaiters, std::memory_order_acquire) != kFree) {
-      futex(FUTEX_WAIT_PRIVATE, kHeldWithWaiters, &kLostWakeUp);
-      if (spin_to_lock_as(kHeldWithWaiters)) return;
-    }
+    has_waiters_.store(true, std::memory_order_relaxed);
+  }
+
+  // The lock may be destroyed once it is free, so nothing reads or writes it after that.
+  [[gnu::noinline]] void unlock_and_wake() noexcept {
+    has_waiters_.store(false, std::memory_order_relaxed);
+    held_.store(0, std::memory_order_release);
+    futex(FUTEX_WAKE_PRIVATE, 1, nullptr);
   }
 
   [[gnu::cold]] void futex(int operation, uint32_t value, const timespec* timeout) noexcept {
-    syscall(SYS_futex, &state_, operation, value, timeout);
+    syscall(SYS_futex, &held_, operation, value, timeout);
   }
 
   static void pause() noexcept {
@@ -74,7 +71,9 @@ class SpinLock {
 #endif
   }
 
-  std::atomic<uint32_t> state_{kFree};
+  std::atomic<uint32_t> held_{0};
+  // Apart from `held_`, because reading a word that was just exchanged is slow.
+  std::atomic<bool> has_waiters_{false};
 };
 
 }  // namespace lamina

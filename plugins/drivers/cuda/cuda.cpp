@@ -67,6 +67,10 @@ class Runtime final : public gpu::Runtime {
   }
 
   // The grant lasts as long as the peer's context, so that is never released either.
+  lamina_status_t record_device_event(void* event) const override {
+    return call(own_.record_context_event, context_, event);
+  }
+
   lamina_status_t enable_access_from(int peer) const override {
     void* context = nullptr;
     check(call(own_.retain_primary_context, &context, native_device_of(peer)));
@@ -137,10 +141,12 @@ class Runtime final : public gpu::Runtime {
     traits_ = {
         .dlpack_device_type = kDlpackCuda,
         .concurrent_managed_access = has_attribute(kAttributeConcurrentManagedAccess),
+        .device_events = static_cast<bool>(own_.record_context_event),
         .pools = has_pool_calls() && has_attribute(kAttributeMemoryPools),
         .pool_follows_events_soundly = true,
         .pages = has_page_calls() && has_attribute(kAttributeVirtualMemory),
         .pages_preferred = true,
+        .mixed_page_sizes = true,
         .pages_need_rdma_flag = has_attribute(kAttributePageRdma),
         .transfers_cross_pages = true,
         .format = LAMINA_FORMAT_CUDA,

@@ -76,7 +76,7 @@ TEST(Cuda, PrefersPages) {
   ASSERT_TRUE(memory);
   lamina_pages_t pages{};
   check(memory->query_pages(memory.context, 0, &pages));
-  EXPECT_EQ(pages.flags, LAMINA_PAGES_PREFERRED);
+  EXPECT_EQ(pages.flags, LAMINA_PAGES_PREFERRED | LAMINA_PAGES_MIXED_SIZES);
 }
 
 TEST(Cuda, ANetworkCardCanReachEveryPage) {

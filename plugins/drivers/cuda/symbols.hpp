@@ -73,6 +73,7 @@
   X(kOptional, cuDestroyExternalMemory, shared.external_destroy)                \
   X(kOptional, cuDeviceCanAccessPeer, shared.can_access_peer)                   \
   X(kOptional, cuMemPoolSetAccess, shared.pool_set_access)                      \
+  X(kOptional, cuCtxRecordEvent, own.record_context_event)                      \
   X(kOptional, cuCtxEnablePeerAccess, own.enable_peer_access)
 
 namespace lamina::cuda {
@@ -98,6 +99,7 @@ struct Calls {
   gpu::Function<void*> push_context;
   gpu::Function<void**> pop_context;
   gpu::Function<void*, uint64_t*> stream_id;
+  gpu::Function<void*, void*> record_context_event;  // from CUDA 12.5
   gpu::Function<void*, const void*, size_t, void*> copy;
   gpu::Function<unsigned, int*, void**, void*> pointer_attributes;
   gpu::Function<void*, unsigned> enable_peer_access;

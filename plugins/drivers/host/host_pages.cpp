@@ -24,6 +24,15 @@ lamina_status_t system_failure(const char* call) {
   return fail(LAMINA_DEVICE_ERROR, call, ": ", std::generic_category().message(error));
 }
 
+// Within a reserved range a mapping takes neither memory nor addresses, so only their count is
+// left.
+lamina_status_t mapping_failure() {
+  if (errno != ENOMEM) return system_failure("mmap");
+  return fail(LAMINA_OUT_OF_HOST_MEMORY,
+              "out of mappings: the process has as many as vm.max_map_count allows; raise that, or "
+              "use larger pages or mode=slabs");
+}
+
 int open_page_file() {
   // Growing a file past this limit would raise SIGXFSZ.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < kFileSize) return -1;
@@ -72,7 +81,7 @@ lamina_status_t HostPages::free(const lamina_block_t& page) {
 
 lamina_status_t HostPages::query_pages(uint32_t heap, lamina_pages_t* out_pages) {
   if (heap != 0) return fail(LAMINA_UNSUPPORTED, "only the device heap has pages");
-  *out_pages = {source(), kGranularity, LAMINA_PAGES_PREFERRED};
+  *out_pages = {source(), kGranularity, LAMINA_PAGES_PREFERRED | LAMINA_PAGES_MIXED_SIZES};
   return LAMINA_OK;
 }
 
@@ -102,7 +111,7 @@ lamina_status_t HostPages::map(const lamina_span_t* target, const lamina_span_t*
   for (const lamina_span_t& page : std::span(pages, count)) {
     if (mmap(address_of(mapped) + mapped.size, page.size, PROT_READ | PROT_WRITE,
              MAP_SHARED | MAP_FIXED, file_, static_cast<off_t>(page.offset)) == MAP_FAILED) {
-      const lamina_status_t status = system_failure("mmap");
+      const lamina_status_t status = mapping_failure();
       if (mapped.size != 0) unmap(&mapped);
       return status;
     }
@@ -115,7 +124,7 @@ lamina_status_t HostPages::unmap(const lamina_span_t* target) {
   // Mapped over rather than unmapped, so that the addresses stay reserved.
   void* result = mmap(address_of(*target), target->size, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
-  return result != MAP_FAILED ? LAMINA_OK : system_failure("mmap");
+  return result != MAP_FAILED ? LAMINA_OK : mapping_failure();
 }
 
 }  // namespace lamina::host

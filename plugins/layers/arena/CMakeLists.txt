@@ -1,4 +1,12 @@
-lamina_add_plugin(arena SOURCES arena.cpp page_pool.cpp paged_heap.cpp slab_heap.cpp space.cpp
-  LIBRARIES lamina_layers_common)
+lamina_add_plugin(arena SOURCES
+  accounting.cpp arena.cpp heap.cpp
+  pages/backing.cpp pages/inspection.cpp pages/page_store.cpp pages/paged_heap.cpp
+  pages/placement.cpp
+  slabs/slab_heap.cpp)
+target_include_directories(lamina_plugin_arena PRIVATE .)
+lamina_build_as_one_unit(lamina_plugin_arena)
 
-lamina_add_layer_test(arena DRIVERS hip SOURCES arena_test.cpp hold_test.cpp)
+lamina_add_layer_test(arena DRIVERS hip SOURCES
+  arena_test.cpp grace_test.cpp hold_test.cpp waste_test.cpp pages/pages_test.cpp
+  slabs/slabs_test.cpp)
+lamina_build_as_one_unit(arena_test)

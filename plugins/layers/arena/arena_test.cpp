@@ -1,5 +1,6 @@
+#include <deque>
+#include <lamina_test/background.hpp>
 #include <lamina_test/layer_test.hpp>
-#include <lamina_test/narrow.hpp>
 #include <map>
 
 namespace lamina::test {
@@ -157,188 +158,63 @@ TEST_P(Arena, RandomChurnKeepsBlocksApartAndTheWalkTrue) {
 }
 
 TEST_P(Arena, SurvivesThreads) { churn(2000); }
-TEST_P(Arena, SurvivesWithoutBooks) { survive_without_books(concat("arena:mode=", GetParam())); }
-
-class Pages : public LayerTest {
- protected:
-  void SetUp() override { stack("arena:mode=pages"); }
-};
-
-TEST_F(Pages, IdleOnesMoveToWhereTheyAreNeeded) {
-  std::vector<lamina_block_t> blocks(8);
-  for (lamina_block_t& block : blocks) block = get(8 * kMiB);
-  for (size_t index = 0; index < blocks.size(); index += 2) put(std::exchange(blocks[index], {}));
-  blocks.push_back(get(32 * kMiB));
-  EXPECT_EQ(spy_.peak_bytes, 64 * kMiB);
-  for (const lamina_block_t& block : blocks) put(block);
+TEST_P(Arena, SurvivesWithoutBookkeeping) {
+  survive_without_bookkeeping(concat("arena:mode=", GetParam()));
 }
 
-TEST_F(Pages, ALayoutThatRecursMapsNothing) {
-  const auto step = [&] {
-    const lamina_block_t hole = get(8 * kMiB);
-    const lamina_block_t pin = get(2 * kMiB);
-    put(hole);
-    cycle({.size = 10 * kMiB});
-    put(pin);
-  };
-  step();
-  spy_.map_status = LAMINA_DEVICE_ERROR;
-  for (int count = 0; count < 10; ++count) step();
-  EXPECT_EQ(spy_.peak_bytes, 12 * kMiB);
-}
+TEST_P(Arena, AFreeRangeOfAnotherStreamServesBeforeItRunsOut) {
+  stack(concat("limit:2mib+arena:mode=", GetParam()));
+  const Stream owner = driver_.create_stream();
+  const Stream other = driver_.create_stream();
+  const Buffer pin = chain_.allocate({.size = 256}, owner.get());
+  Buffer earlier = chain_.allocate({.size = kMiB}, owner.get());
+  Stall stall(owner.get());
+  earlier.fill(1, owner.get());
+  earlier.reset();
 
-TEST_F(Pages, AMappingInUseIsPassedByInsteadOfAwaited) {
-  const Stream stream = driver_.create_stream();
-  Stall stall(stream.get());
-  Buffer first = chain_.allocate({.size = 2 * kMiB}, stream.get());
-  const Buffer pin = chain_.allocate({.size = 2 * kMiB}, stream.get());
-  const uint64_t address = first.info().device_address;
-  first.fill(1, stream.get());
-  first.reset();
-  // Takes the first page elsewhere, while the fill is still queued at its old address.
-  const Buffer moved = chain_.allocate({.size = 4 * kMiB}, stream.get());
-  const Buffer next = chain_.allocate({.size = 2 * kMiB}, stream.get());
-  EXPECT_NE(next.info().device_address, address);
-  EXPECT_EQ(chain_.info().host_waits, 0U);
+  const Buffer later = chain_.allocate({.size = kMiB}, other.get());
+  later.fill(2, other.get());
   EXPECT_FALSE(stall.expired());
+  stall.release();
+  chain_.synchronize();
+  std::vector<uint8_t> bytes(later.size());
+  later.read(0, bytes.data(), bytes.size());
+  EXPECT_EQ(std::count(bytes.begin(), bytes.end(), 2), std::ssize(bytes));
 }
 
-TEST_F(Pages, WithOverlapAStreamStillWaitsRatherThanRunOut) {
-  stack("limit:8mib+arena:mode=pages,overlap=true");
-  const Stream first = driver_.create_stream();
-  const Stream second = driver_.create_stream();
-  const Stall stall(first.get());
-  cycle({.size = 8 * kMiB}, first.get());
-  cycle({.size = 8 * kMiB}, second.get());
-  EXPECT_EQ(chain_.info().device_waits, 1U);
-  EXPECT_EQ(chain_.info().host_waits, 0U);
+TEST_P(Arena, ARequestThatCannotFitTakesNothingOnTheWay) {
+  stack(concat("limit:8gib+arena:mode=", GetParam()));
+  EXPECT_EQ(try_cycle(10 * kGiB), LAMINA_OUT_OF_MEMORY);
+  EXPECT_EQ(spy_.peak_bytes, 0U);
 }
 
-TEST_F(Pages, AFailedMappingLeavesTheBooksWhole) {
-  cycle({.size = 4 * kMiB});
-  spy_.map_status = LAMINA_DEVICE_ERROR;
-  EXPECT_EQ(try_cycle(10 * kMiB), LAMINA_DEVICE_ERROR);
-  spy_.map_status = LAMINA_OK;
-  EXPECT_EQ(try_cycle(10 * kMiB), LAMINA_OK);
-  chain_.trim();
-  EXPECT_EQ(spy_.bytes, 0U);
-}
-
-TEST_F(Pages, ASmallJobHoldsLittle) {
-  std::vector<lamina_block_t> blocks;
-  for (const uint64_t size : {3 * kMiB, kKiB, 5 * kMiB, kMiB / 2, 3 * kMiB / 2}) {
-    blocks.push_back(get(size));
+TEST_P(Arena, ClosedStreamsShareTheirSurvivorsMemory) {
+  std::deque<Buffer> results;
+  for (int request = 0; request < 200; ++request) {
+    results.push_back(chain_.allocate({.size = 256}, chain_.create_stream().get()));
   }
-  EXPECT_EQ(spy_.peak_bytes, 12 * kMiB);
-  for (const lamina_block_t& block : blocks) put(block);
+  EXPECT_LE(spy_.peak_bytes, 8 * kMiB);
 }
 
-TEST_F(Pages, FineOnesAreShedWhenTheJobOutgrowsThem) {
-  cycle({.size = 100 * kMiB});
-  cycle({.size = 400 * kMiB});
-  EXPECT_EQ(spy_.peak_bytes, 400 * kMiB);
-}
-
-TEST_F(Pages, GrowingBuffersSettleWithLittleWaste) {
-  std::vector<lamina_block_t> buffers(64);
-  for (uint64_t token = 512; token < 1024; ++token) {
-    const uint64_t maps = spy_.maps;
-    for (lamina_block_t& buffer : buffers) put(std::exchange(buffer, get(token * 32 * kKiB)));
-    if (token > 900) {
-      ASSERT_LT(spy_.maps - maps, 32U) << token;
-    }
-  }
-  const uint64_t live = counters().peak_live_bytes;
-  EXPECT_LT(spy_.peak_bytes, live + live / 20);
-  for (const lamina_block_t& buffer : buffers) put(buffer);
-}
-
-TEST_F(Pages, AddressesStayBoundedWhileTheStreamIsNeverIdle) {
-  const Stream stream = driver_.create_stream();
-  std::mt19937 random(2);
-  std::array<lamina_block_t, 16> blocks{};
-  uint64_t highest = 0;
-  for (int turn = 0; turn < 3000; ++turn) {
-    // Short enough to expire, so that the arena's waits end.
-    const Stall stall(stream.get(), std::chrono::milliseconds(1));
-    lamina_block_t& block = blocks[random() % blocks.size()];
-    put(block, stream.get());
-    block = get((1 + random() % 64) * kMiB, stream.get());
-    highest = std::max(highest, block.span.offset + block.span.size);
-  }
-  EXPECT_LT(highest, 4 * kGiB) << "about 95 GiB were allocated, with at most 1 GiB live";
-  for (const lamina_block_t& block : blocks) put(block, stream.get());
-}
-
-TEST_F(Pages, WithoutVirtualMemoryItCutsSlabsAndSaysSo) {
-  EXPECT_STREQ(chain_.info().fallbacks, "");
-  spy_.hidden.insert(LAMINA_CAPABILITY_VIRTUAL_MEMORY);
-  stack("arena:mode=pages");
-  EXPECT_THAT(chain_.info().fallbacks, HasSubstr("no virtual memory"));
-  cycle({.size = 1});
-  EXPECT_EQ(spy_.allocations.back().request.flags, 0U);
-}
-
-TEST_F(Pages, BadOptionsAreRefused) {
-  EXPECT_THAT(refusal("arena:page=3mib"), HasSubstr("a power of two from 2mib"));
-  EXPECT_THAT(refusal("arena:mode=pages,hold=true"), HasSubstr("write mode=slabs"));
-}
-
-class Slabs : public LayerTest {
- protected:
-  void SetUp() override { stack("arena:mode=slabs"); }
-};
-
-TEST_F(Slabs, TheOldestThatFitsIsUsed) {
-  const lamina_block_t older = get(40 * kMiB);
-  const lamina_block_t exact = get(20 * kMiB);
-  put(older);
-  put(exact);
-  EXPECT_EQ(place(cycle({.size = 20 * kMiB})), place(older));
-}
-
-TEST_F(Slabs, IdleOnesGoBackOnlyToSaveARecord) {
-  const lamina_block_t first = get(20 * kMiB);
-  const lamina_block_t second = get(20 * kMiB);
-  const lamina_block_t third = get(20 * kMiB);
-  put(second);
-  put(first);
-  put(third);
-  cycle({.size = 30 * kMiB});
-  ASSERT_EQ(spy_.frees.size(), 2U);
-  EXPECT_EQ(place(spy_.frees[0].block), place(second)) << "the longest idle goes first";
-  EXPECT_EQ(spy_.peak_bytes, 60 * kMiB);
-}
-
-TEST_F(Slabs, SizesThatCreepUpStopStallingTheDevice) {
-  for (uint64_t size = 64; size < 2064; size += 2) cycle({.size = size * kMiB});
-  EXPECT_LT(spy_.frees.size(), 300U);
-}
-
-TEST_F(Slabs, ABlockAboveSplitHasASlabToItself) {
-  stack("arena:mode=slabs,split=32mib");
-  const lamina_block_t large = cycle({.size = 64 * kMiB});
-  EXPECT_EQ(place(cycle({.size = 62 * kMiB})), place(large));
-  EXPECT_EQ(spy_.allocations.size(), 1U);
-  const lamina_block_t smaller = get(40 * kMiB);
-  EXPECT_EQ(spy_.bytes, 40 * kMiB);
-  put(smaller);
-}
-
-TEST_F(Slabs, AnOddLargestBlockLeavesNoSliver) {
-  Narrow<kMiB + 8>::register_as_narrow();
-  stack("narrow+arena:mode=slabs");
-  cycle({.size = kMiB});
-  EXPECT_EQ(spy_.bytes, kMiB);
-}
-
-TEST_F(Slabs, OneAboveSplitIsNotAwaitedToSaveARecord) {
-  stack("arena:mode=slabs,split=32mib");
-  const Stream stream = driver_.create_stream();
-  const Stall stall(stream.get());
-  cycle({.size = 64 * kMiB}, stream.get());
-  cycle({.size = 40 * kMiB}, stream.get());
-  EXPECT_EQ(spy_.frees.size(), 0U);
+TEST_P(Arena, ADriverCallHoldsUpNoOtherStream) {
+  const Stream slow = driver_.create_stream();
+  const Stream other = driver_.create_stream();
+  cycle({.size = 4 * kKiB}, other.get());
+  Barrier in_driver;
+  std::atomic<bool> first = true;
+  spy_.on_call = [&] {
+    if (first.exchange(false)) in_driver.pass();
+    return LAMINA_OK;
+  };
+  std::jthread growing([&] { cycle({.size = 64 * kMiB}, slow.get()); });
+  in_driver.await_arrival();
+  Background meanwhile([&] { cycle({.size = 4 * kKiB}, other.get()); });
+  EXPECT_TRUE(meanwhile.finished()) << "a warm call";
+  // This one needs the driver too. The test would hang here if it had to wait.
+  cycle({.size = 16 * kMiB}, other.get());
+  in_driver.open();
+  growing.join();
+  spy_.on_call = nullptr;
 }
 
 }  // namespace

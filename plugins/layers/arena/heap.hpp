@@ -1,98 +1,152 @@
-// What the arena keeps for one heap, in either mode.
+// What the arena does with one of the upstream's heaps in either mode: it finds the stream's own
+// part, counts, and routes frees. docs/internals/arena.md has the diagram and the lock order.
 #pragma once
 
-#include <lamina/lamina.h>
+#include <mutex>
 
-#include <lamina/lock.hpp>
-#include <lamina/plugin.hpp>
-#include <lamina/statistics.hpp>
-
-#include "common/fence_order.hpp"
-#include "range.hpp"
+#include "context.hpp"
+#include "headroom.hpp"
+#include "stream_heap.hpp"
 
 namespace lamina::arena {
 
-// Below this size blocks are kept apart, so that long-lived small ones pin no large memory.
-inline constexpr uint64_t kSmallBlock = kMiB;
-
-// Shared by an arena's heaps. `lock` guards all of the arena.
-struct Books {
-  explicit Books(const lamina_create_info_t& info)
-      : self(info.self), upstream(info), memory(info.host_allocator), ranges(memory) {}
-
-  bool capturing() const { return api().is_capturing(self) != 0; }
-
-  const lamina_allocator_t* self;
-  Upstream upstream;
-  HostMemory memory;
-  SpinLock lock;
-  RangePool ranges;
-  Statistics statistics;
-  bool device_waits = true;  // whether to wait for a busy stream's memory rather than grow
+// A request that the stream's free ranges could not serve as they were.
+struct Miss {
+  const lamina_request_t& request;
+  uint64_t size;  // rounded up, and padded for alignment
+  StreamHeap& own;
+  bool capturing;  // if false, no capture begins before the request ends
+  Range* range = nullptr;
+  bool grew = false;  // the upstream gave memory
 };
 
-// Releases the lock for as long as the host may be blocked.
-class Unlocked {
- public:
-  explicit Unlocked(Books& books) : lock_(books.lock) { lock_.unlock(); }
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { lock_.lock(); }
-
- private:
-  SpinLock& lock_;
-};
-
-// One lane of books for each stream, the host's included, made on first use.
-template <class Lane>
-class Lanes {
- public:
-  explicit Lanes(HostMemory memory) : lanes_(memory) {}
-
-  Lane& of(const lamina_stream_t* stream) {
-    const size_t index = stream != nullptr ? size_t{stream->index} + 1 : 0;
-    if (index < lanes_.size() && lanes_[index]) [[likely]]
-      return *lanes_[index];
-    return add(index);
-  }
-
- private:
-  [[gnu::noinline]] Lane& add(size_t index) {
-    if (index >= lanes_.size()) lanes_.resize(index + 1);
-    lanes_[index] = make_owned<Lane>(lanes_.get_allocator().memory());
-    return *lanes_[index];
-  }
-
-  Vector<Owned<Lane>> lanes_;
-};
-
-struct Visitor {
-  void (*visit)(void* user, const lamina_extent_t* extent);
-  void* user;
-  uint32_t heap;
-
-  void operator()(const lamina_block_t& block, bool live, const lamina_stream_t* stream) const {
-    const lamina_extent_t extent{block.device_address, block.span,
-                                 live ? LAMINA_EXTENT_LIVE : LAMINA_EXTENT_FREE, heap, stream};
-    visit(user, &extent);
-  }
-};
-
-// Every member is called with the lock held. `obtain` and `trim` may release it for a while.
+// `lock_` protects what the streams share. It comes before any stream's lock, and only its holder
+// takes more than one of those. The driver is never called under either.
 class Heap {
  public:
-  // Cuts `size` bytes if that takes no new memory and no mapping; otherwise NULL.
-  virtual Range* reuse(uint64_t size, lamina_stream_t* stream) = 0;
-  // Cuts `size` bytes by any means. `out_grew` says whether the upstream gave memory.
-  virtual lamina_status_t obtain(const lamina_request_t& request, uint64_t size,
-                                 lamina_stream_t* stream, Range*& out, bool& out_grew) = 0;
-  // Takes back a range whose users all precede `epoch` of its region's stream; 0 if they are done.
-  virtual void release(Range* range, uint64_t epoch) = 0;
-  virtual lamina_status_t trim(uint64_t target_bytes) = 0;
-  virtual void walk(const Visitor& visitor) const = 0;
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+
+  lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
+                           lamina_block_t& out) {
+    const uint64_t padding = std::max(request.alignment, quantum_) - quantum_;
+    const uint64_t size = align_up(request.size, quantum_) + padding;
+    if (StreamHeap* own = table_.find(stream)) [[likely]] {
+      std::unique_lock lock(own->lock);
+      ++own->requests;
+      if (Range* range = own->stream == stream ? reuse(*own, size) : nullptr) [[likely]] {
+        hand_out(range, request, /*hit=*/true, lock, out);
+        return LAMINA_OK;
+      }
+    }
+    return allocate_slowly(request, size, stream, out);
+  }
+
+  static lamina_status_t free(Range* range, uint64_t bytes, lamina_stream_t* stream) {
+    StreamHeap& owner = *range->region->owner;
+    Heap& heap = owner.heap;
+    std::unique_lock lock(owner.lock);
+    const bool unsettled = owner.freed(bytes);
+    if (stream != owner.stream) [[unlikely]] {
+      return heap.free_across_streams(range, stream, unsettled, lock);
+    }
+    // Marked under the lock, so that a later free never leaves an earlier fence.
+    heap.release_behind(range, api().fence_mark(stream));
+    lock.unlock();
+    if (unsettled) [[unlikely]] {
+      heap.accounting_.settle(owner);
+    }
+    return LAMINA_OK;
+  }
+
+  // For LAMINA_REQUEST_PLACED. Throws if the place is not free.
+  void allocate_at(const lamina_request_t& request, lamina_stream_t* stream, lamina_block_t& out);
+  void walk(const Visitor& visitor);
+  // Gives idle memory back until the arena holds at most `target_bytes`. Needs no capture.
+  virtual lamina_status_t release_idle(uint64_t target_bytes) = 0;
 
  protected:
+  using Regions = List<Region, &Region::in_heap>;
+  using Streams = List<StreamHeap, &StreamHeap::in_heap>;
+
+  // Holds `lock_` and every stream's lock.
+  class Freeze {
+   public:
+    explicit Freeze(Heap& heap);
+    Freeze(const Freeze&) = delete;
+    Freeze& operator=(const Freeze&) = delete;
+    ~Freeze();
+
+   private:
+    Heap& heap_;
+  };
+
+  Heap(Context& context, const lamina_heap_t& description);
   ~Heap() = default;
+
+  // These four need the lock of the stream that they are given, or of the region's owner. The
+  // first three cut a block only where that takes no driver call, and otherwise return NULL.
+  virtual Range* reuse(StreamHeap& own, uint64_t size) = 0;
+  // Tries every free range, whatever the policy says.
+  virtual Range* cut_anywhere(StreamHeap& owner, uint64_t size) = 0;
+  virtual Range* cut_exactly(Range* free, uint64_t offset, uint64_t size) = 0;
+  // Takes back a range whose users all precede `fence`, which is zeroed if they have finished.
+  virtual void release(Range* range, lamina_fence_t fence) = 0;
+
+  // Sets `miss.range`, by any means but another stream's free ranges. Needs `miss.own.slow_path`.
+  virtual lamina_status_t obtain(Miss& miss) = 0;
+  // Needs `lock_`. The result lives as long as the heap.
+  virtual StreamHeap& make_stream_heap() = 0;
+  // Needs a Freeze.
+  virtual void walk_frozen(const Visitor& visitor) const = 0;
+
+  // For destructors: the host may still be using blocks that it never freed.
+  void wait_for_leaked_blocks() const;
+
+  Context& context_;
+  Accounting& accounting_;
+  const Headroom headroom_;
+  const uint64_t quantum_;
+  SpinLock lock_;
+  Regions regions_;
+  Streams streams_;
+  size_t stream_count_ = 0;
+
+ private:
+  // Releases `lock`, which is that of the range's owner.
+  [[gnu::always_inline]] void hand_out(Range* range, const lamina_request_t& request, bool hit,
+                                       std::unique_lock<SpinLock>& lock, lamina_block_t& out) {
+    const Region& region = *range->region;
+    const bool unsettled = region.owner->allocated(request.size, hit);
+    uint64_t offset = range->offset;
+    lock.unlock();
+    if (request.alignment > quantum_) [[unlikely]] {
+      offset = align_up(position(region.base) + offset, request.alignment) - position(region.base);
+    }
+    out = slice(region.base, offset, request.size);
+    out.cookie = static_cast<Record*>(range);
+    if (unsettled) [[unlikely]] {
+      accounting_.settle(*region.owner);
+    }
+  }
+  void release_behind(Range* range, lamina_fence_t fence) {
+    if (fence.stream != nullptr) range->region->owner->last_use = fence;
+    release(range, fence);
+  }
+
+  lamina_status_t allocate_slowly(const lamina_request_t& request, uint64_t size,
+                                  lamina_stream_t* stream, lamina_block_t& out);
+  lamina_status_t serve(Miss& miss);
+  lamina_status_t borrow_range(Miss& miss);
+  // Gives the range back and returns false if `stream` cannot be put behind its last users.
+  bool order_behind(Range* range, lamina_fence_t last_use, lamina_stream_t* stream, bool may_block);
+  lamina_status_t free_across_streams(Range* range, lamina_stream_t* stream, bool unsettled,
+                                      std::unique_lock<SpinLock>& lock);
+  static lamina_status_t complete_free(void* context, void* cookie, lamina_stream_t* stream);
+  StreamHeap& stream_heap_for(lamina_stream_t* stream);
+  StreamHeap* take_over_abandoned(lamina_stream_t* stream);
+
+  StreamTable table_;
 };
 
 }  // namespace lamina::arena

@@ -7,8 +7,9 @@
 namespace lamina {
 namespace {
 
-class Hold : public testing::TestWithParam<uint64_t> {
+class Hold : public testing::TestWithParam<std::tuple<uint64_t, const char*>> {
  protected:
+  static uint64_t block_size() { return std::get<0>(GetParam()); }
   lamina_block_t allocate_at(const lamina_span_t& place) {
     return pool.allocate_block(
         {.size = place.size, .flags = LAMINA_REQUEST_PLACED, .place = &place}, stream.get());
@@ -20,12 +21,12 @@ class Hold : public testing::TestWithParam<uint64_t> {
   uint64_t held() { return pool.statistics().device.held_bytes; }
 
   Chain shared = Chain::create("hip+arena:mode=pages");
-  Chain pool = shared.extend("arena:hold=true");
+  Chain pool = shared.extend(concat("arena:hold=true,mode=", std::get<1>(GetParam())));
   Stream stream = shared.create_stream();
 };
 
 TEST_P(Hold, ABlockComesBackToItsPlace) {
-  const uint64_t size = GetParam();
+  const uint64_t size = block_size();
   free(allocate(4 * size));
   const lamina_block_t first = allocate(size);
   const lamina_block_t second = allocate(size);
@@ -47,7 +48,7 @@ TEST_P(Hold, ABlockComesBackToItsPlace) {
 }
 
 TEST_P(Hold, RefusesAPlaceThatIsNotItsOwn) {
-  const lamina_block_t foreign = shared.allocate_block({.size = GetParam()});
+  const lamina_block_t foreign = shared.allocate_block({.size = block_size()});
   shared.free_block(foreign);
   EXPECT_THROW(allocate_at(foreign.span), Error);
   EXPECT_THROW(pool.allocate_block({.size = 1, .flags = LAMINA_REQUEST_PLACED}), Error);
@@ -55,7 +56,7 @@ TEST_P(Hold, RefusesAPlaceThatIsNotItsOwn) {
 
 TEST_P(Hold, LetsGoOfIdleSlabsOnlyWhenTold) {
   EXPECT_FALSE(shared.capability<lamina_hold_table_t>());
-  const lamina_block_t kept = allocate(GetParam());
+  const lamina_block_t kept = allocate(block_size());
   const uint64_t needed = held();
   free(allocate(64 * kMiB));
   pool.trim();
@@ -67,17 +68,17 @@ TEST_P(Hold, LetsGoOfIdleSlabsOnlyWhenTold) {
 }
 
 TEST_P(Hold, APlaceThatNothingServesIsRefused) {
-  const lamina_block_t block = allocate(GetParam());
+  const lamina_block_t block = allocate(block_size());
   free(block);
   lamina_request_t request{
-      .size = GetParam(), .flags = LAMINA_REQUEST_PLACED, .place = &block.span};
+      .size = block_size(), .flags = LAMINA_REQUEST_PLACED, .place = &block.span};
   EXPECT_THROW(shared.allocate_block(request), Error);
   request.flags |= LAMINA_REQUEST_DEDICATED;
   EXPECT_THROW(pool.allocate_block(request), Error);
 }
 
 TEST_P(Hold, AMisalignedPlaceIsRefused) {
-  const lamina_block_t block = allocate(GetParam());
+  const lamina_block_t block = allocate(block_size());
   free(block);
   EXPECT_THROW(allocate_at(slice(block.span, 64, 256)), Error);
   const lamina_span_t odd = slice(block.span, 256, 256);
@@ -89,7 +90,7 @@ TEST_P(Hold, AMisalignedPlaceIsRefused) {
 // A graph's replays go on using a block after its free.
 TEST_P(Hold, KeepsABlockOfAnyAlignment) {
   const lamina_block_t block =
-      pool.allocate_block({.size = GetParam(), .alignment = 4 * kMiB}, stream.get());
+      pool.allocate_block({.size = block_size(), .alignment = 4 * kMiB}, stream.get());
   EXPECT_EQ(block.device_address % (4 * kMiB), 0U);
   const uint64_t before = held();
   free(block);
@@ -100,7 +101,7 @@ TEST_P(Hold, KeepsABlockOfAnyAlignment) {
 TEST_P(Hold, LetsGoOnlyAfterLaunchesThatAreStillRunning) {
   const auto hold = pool.capability<lamina_hold_table_t>();
   for (const bool destroyed : {false, true}) {
-    free(allocate(GetParam()));
+    free(allocate(block_size()));
     stream.synchronize();
     const test::Stall launch(stream.get(), std::chrono::milliseconds(100));
     if (destroyed) {
@@ -113,7 +114,9 @@ TEST_P(Hold, LetsGoOnlyAfterLaunchesThatAreStillRunning) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(SmallAndLarge, Hold, testing::Values(1000, 3 * kMiB));
+INSTANTIATE_TEST_SUITE_P(SmallAndLarge, Hold,
+                         testing::Combine(testing::Values(1000, 3 * kMiB),
+                                          testing::Values("pages", "slabs")));
 
 }  // namespace
 }  // namespace lamina

@@ -4,20 +4,12 @@
 #include <lamina/lamina.h>
 
 #include <lamina/host_memory.hpp>
+#include <lamina/list.hpp>
 
 namespace lamina::arena {
 
-class Heap;
-struct Range;
-
-// A slab, or a stretch of address space. All of its ranges are in the order of one stream.
-struct Region {
-  lamina_block_t base{};
-  Heap* heap = nullptr;
-  lamina_stream_t* stream = nullptr;
-  Range* first = nullptr;
-  uint64_t birth = 0;  // older regions have lower numbers
-};
+struct Region;
+struct StreamHeap;
 
 // What each of the arena's cookies points to.
 struct Record {
@@ -28,7 +20,7 @@ struct Range : Record {
   enum class State : uint8_t {
     kLive,
     kFree,
-    kDelayed,  // freed on another stream than its region's, and not yet ordered behind that
+    kDelayed,  // freed on another stream than its region's, and queued with the loader
   };
   struct Links {
     Range* left;
@@ -38,26 +30,43 @@ struct Range : Record {
 
   uint64_t end() const { return offset + size; }
   bool is_free() const { return state == State::kFree; }
-  bool is_whole_free_region() const { return is_free() && before == nullptr && after == nullptr; }
+  bool is_whole_region() const { return before == nullptr && after == nullptr; }
 
   uint64_t offset;
   uint64_t size;
   Range* before;
   Range* after;
   State state;
-  Links links;  // while free: its place in an index
+  Links links;  // while it is free, its place in an index
 };
 
-using RangePool = RecordPool<Range>;
+// A slab, or a stretch of address space. Its owner's lock protects it, and its free ranges are in
+// that owner's indexes. The owner changes only while the region is idle, under the heap's lock too.
+struct Region {
+  Region(HostMemory memory, StreamHeap& first_owner) : owner(&first_owner), records(memory) {}
+
+  bool is_idle() const { return first->is_free() && first->is_whole_region(); }
+  // Starts it off as one free range, which is in no index yet.
+  void tile(uint64_t size) {
+    first = records.make(Record{this}, uint64_t{0}, size, nullptr, nullptr, Range::State::kFree);
+  }
+
+  lamina_block_t base{};
+  StreamHeap* owner;
+  Range* first = nullptr;
+  RecordPool<Range> records;
+  uint64_t birth = 0;    // older regions have lower numbers
+  Link<Region> in_heap;  // under the heap's lock
+};
 
 // An index of free ranges has `insert`, `erase`, and `resize`, which moves a range's ends without
 // changing its neighbours.
 
 // Cuts the first `size` bytes off a free range that is longer, as a live range.
 template <class Index>
-Range* cut_front(RangePool& pool, Index& index, Range* free, uint64_t size) {
-  Range* front =
-      pool.make(Record{free->region}, free->offset, size, free->before, free, Range::State::kLive);
+Range* cut_front(Index& index, Range* free, uint64_t size) {
+  Range* front = free->region->records.make(Record{free->region}, free->offset, size, free->before,
+                                            free, Range::State::kLive);
   (free->before != nullptr ? free->before->after : free->region->first) = front;
   free->before = front;
   index.resize(free, free->offset + size, free->size - size);
@@ -66,22 +75,22 @@ Range* cut_front(RangePool& pool, Index& index, Range* free, uint64_t size) {
 
 // Makes the first `size` bytes of a free range live.
 template <class Index>
-Range* cut(RangePool& pool, Index& index, Range* free, uint64_t size) {
-  if (size != free->size) return cut_front(pool, index, free, size);
+Range* cut(Index& index, Range* free, uint64_t size) {
+  if (size != free->size) return cut_front(index, free, size);
   index.erase(free);
   free->state = Range::State::kLive;
   return free;
 }
 
-inline void remove(RangePool& pool, Range* range) {
+inline void remove(Range* range) {
   (range->before != nullptr ? range->before->after : range->region->first) = range->after;
   if (range->after != nullptr) range->after->before = range->before;
-  pool.recycle(range);
+  range->region->records.recycle(range);
 }
 
 // Frees a range, and returns the free range that it has become part of. Needs no memory.
 template <class Index>
-Range* merge(RangePool& pool, Index& index, Range* range) {
+Range* merge(Index& index, Range* range) {
   Range* before = range->before != nullptr && range->before->is_free() ? range->before : nullptr;
   Range* after = range->after != nullptr && range->after->is_free() ? range->after : nullptr;
   if (before == nullptr && after == nullptr) {
@@ -94,24 +103,24 @@ Range* merge(RangePool& pool, Index& index, Range* range) {
   Range* kept = after != nullptr ? after : before;
   if (before != nullptr && after != nullptr) {
     index.erase(before);
-    remove(pool, before);
+    remove(before);
   }
-  remove(pool, range);
+  remove(range);
   index.resize(kept, offset, end - offset);
   return kept;
 }
 
 // Makes `size` bytes at `offset`, within a free range, live.
 template <class Index>
-Range* cut_at(RangePool& pool, Index& index, Range* free, uint64_t offset, uint64_t size) {
-  if (offset == free->offset) return cut(pool, index, free, size);
-  Range* gap = cut_front(pool, index, free, offset - free->offset);
+Range* cut_at(Index& index, Range* free, uint64_t offset, uint64_t size) {
+  if (offset == free->offset) return cut(index, free, size);
+  Range* gap = cut_front(index, free, offset - free->offset);
   try {
-    Range* range = cut(pool, index, free, size);
-    merge(pool, index, gap);
+    Range* range = cut(index, free, size);
+    merge(index, gap);
     return range;
   } catch (...) {
-    merge(pool, index, gap);
+    merge(index, gap);
     throw;
   }
 }

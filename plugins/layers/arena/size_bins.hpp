@@ -60,6 +60,22 @@ class SizeBins {
     return range->links.right != nullptr ? range->links.right : first_above(bin_of(range->size));
   }
 
+  // One of the largest, or NULL.
+  Range* largest() const {
+    if (occupied_words_ == 0) return nullptr;
+    const auto word = static_cast<unsigned>(std::bit_width(occupied_words_)) - 1;
+    return heads_[word * 64 + static_cast<unsigned>(std::bit_width(occupied_[word])) - 1];
+  }
+
+  // Offers `take` each range of at least `size` bytes, roughly smallest first, until it returns
+  // true.
+  template <class Take>
+  void search(uint64_t size, Take take) const {
+    const unsigned bin = bin_of(size);
+    Range* range = heads_[bin] != nullptr ? heads_[bin] : first_above(bin);
+    while (range != nullptr && (range->size < size || !take(range))) range = next(range);
+  }
+
  private:
   static constexpr unsigned kStepBits = 4;
   static constexpr unsigned kBins = 64 << kStepBits;

@@ -92,6 +92,8 @@ class Caching {
   lamina_capability_t query_capability(const char* id) {
     static constexpr lamina_walk_table_t kWalk{sizeof(kWalk), slot<&Caching::walk>};
     if (is_capability<lamina_walk_table_t>(id)) return {&kWalk, this};
+    // A cached block changes streams as soon as its own stream has finished with it.
+    if (is_capability<lamina_grace_table_t>(id)) return {};
     return upstream_.query_capability(id);
   }
 

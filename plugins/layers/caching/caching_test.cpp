@@ -374,7 +374,7 @@ TEST_F(Caching, KeepsItsLimitsUnderThreads) {
   EXPECT_LE(walk().size(), 8U);
 }
 
-TEST_F(Caching, SurvivesRefusedBookkeeping) { survive_without_books("caching:*=*;*;4"); }
+TEST_F(Caching, SurvivesRefusedBookkeeping) { survive_without_bookkeeping("caching:*=*;*;4"); }
 
 TEST_F(Caching, AcceptsIreesSpellings) {
   for (const char* pools :

@@ -435,7 +435,7 @@ TEST_F(Debug, WorksTwiceOverAndAroundCachesUnderThreads) {
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
-TEST_F(Debug, SurvivesRefusedBookkeeping) { survive_without_books("debug:quarantine=8kib"); }
+TEST_F(Debug, SurvivesRefusedBookkeeping) { survive_without_bookkeeping("debug:quarantine=8kib"); }
 
 TEST_F(Debug, ExplainsBadOptions) {
   EXPECT_THAT(refusal("debug:guard=2gib"), HasSubstr("at most 1gib"));

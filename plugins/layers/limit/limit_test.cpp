@@ -186,7 +186,7 @@ TEST_F(Limit, RacingThreadsFillItExactly) {
   EXPECT_EQ(read().used, 0U);
 }
 
-TEST_F(Limit, SurvivesRefusedBookkeeping) { survive_without_books("limit:1mib"); }
+TEST_F(Limit, SurvivesRefusedBookkeeping) { survive_without_bookkeeping("limit:1mib"); }
 
 }  // namespace
 }  // namespace lamina::test

@@ -125,6 +125,12 @@ class Mempool {
     statistics_.query(flags, out);
   }
 
+  lamina_capability_t query_capability(const char* id) {
+    // A vendor's pool gives a freed block to any stream that it sees fit.
+    if (is_capability<lamina_grace_table_t>(id)) return {};
+    return upstream_.query_capability(id);
+  }
+
  private:
   // A pool's memory has no host address, so it can stand only for such a heap.
   bool find_heap(HostMemory memory) {

@@ -268,7 +268,7 @@ TEST_F(Trace, AForkedChildLogsItsOwnThread) {
   EXPECT_EXIT(child(), testing::ExitedWithCode(0), "");
 }
 
-TEST_F(Trace, SurvivesRefusedBookkeeping) { survive_without_books("trace:/dev/null"); }
+TEST_F(Trace, SurvivesRefusedBookkeeping) { survive_without_bookkeeping("trace:/dev/null"); }
 
 }  // namespace
 }  // namespace lamina::test

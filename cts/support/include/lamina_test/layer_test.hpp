@@ -173,7 +173,7 @@ class LayerTest : public testing::Test {
   }
 
   // Refuses each bookkeeping allocation in turn, and all of them during frees.
-  void survive_without_books(const std::string& layers) {
+  void survive_without_bookkeeping(const std::string& layers) {
     for (uint64_t nth = 1, refusals = UINT64_MAX; refusals != bookkeeping_.refusals(); ++nth) {
       refusals = bookkeeping_.refusals();
       bookkeeping_.refuse_call(nth);

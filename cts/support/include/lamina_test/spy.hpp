@@ -26,11 +26,13 @@ struct SpyLog {
   std::atomic<uint64_t> fills{0};
   std::atomic<uint64_t> reads{0};
   std::atomic<uint64_t> maps{0};
+  std::atomic<uint64_t> mappings{0};  // that exist now
 
   std::set<std::string> hidden;                 // capability ids
   std::function<lamina_status_t()> on_call;     // before each allocate and free; fails an allocate
   lamina_status_t transfer_status = LAMINA_OK;  // of fills and reads
   lamina_status_t map_status = LAMINA_OK;
+  lamina_status_t reserve_status = LAMINA_OK;
 };
 
 class Spy {
@@ -58,10 +60,20 @@ class Spy {
     }
     if (virtual_memory_) {
       spied_virtual_memory_ = *virtual_memory_.table;
-      spied_virtual_memory_.map = [](void* context, auto... arguments) {
+      spied_virtual_memory_.reserve = [](void* context, auto... arguments) {
+        if (log->reserve_status != LAMINA_OK) return api().fail(log->reserve_status, "planted");
+        return current->virtual_memory_->reserve(context, arguments...);
+      };
+      spied_virtual_memory_.map = [](void* context, auto target, auto pages, uint32_t count) {
         ++log->maps;
         if (log->map_status != LAMINA_OK) return api().fail(log->map_status, "planted");
-        return current->virtual_memory_->map(context, arguments...);
+        const lamina_status_t status = current->virtual_memory_->map(context, target, pages, count);
+        if (status == LAMINA_OK) log->mappings += count;
+        return status;
+      };
+      spied_virtual_memory_.unmap = [](void* context, auto target) {
+        --log->mappings;
+        return current->virtual_memory_->unmap(context, target);
       };
     }
   }

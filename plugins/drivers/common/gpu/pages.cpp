@@ -67,32 +67,22 @@ lamina_status_t Pages::create_exportable(uint64_t size, void*& out) const {
   return runtime_.call(calls_.page_create, &out, size, &properties, 0);
 }
 
-Vector<Pages::Reservation>::iterator Pages::reservation_of(const lamina_span_t& span) {
-  return std::find_if(reservations_.begin(), reservations_.end(),
-                      [&](const Reservation& one) { return one.handle == span.handle; });
-}
-
-Vector<Mapping>::iterator Pages::first_from(uint64_t address) {
-  return std::partition_point(mappings_.begin(), mappings_.end(), [&](const Mapping& mapping) {
-    return mapping.address + mapping.size <= address;
-  });
-}
-
 Mapping Pages::mapping_at(uint64_t address) {
   const std::lock_guard lock(mutex_);
   const auto found = first_from(address);
-  return found != mappings_.end() && found->address <= address ? *found : Mapping{};
+  return found != mappings_.end() && found->second.address <= address ? found->second : Mapping{};
 }
 
 lamina_status_t Pages::grant(const Access& access) {
+  const std::lock_guard access_lock(access_mutex_);
   const std::lock_guard lock(mutex_);
   if (grants(access_, access)) return LAMINA_OK;
   reserve_more(access_);
   // With every device named, in case the list replaces the old one. Idle aliases are included,
   // since the arena puts blocks there again without mapping them anew.
   access_.push_back(access);
-  for (const Mapping& mapping : mappings_) {
-    if (mapping.leaving) continue;
+  for (const auto& [end, mapping] : mappings_) {
+    if (mapping.in_transit) continue;
     if (const auto status = runtime_.call(calls_.set_access, to_pointer(mapping.address),
                                           mapping.size, access_.data(), access_.size())) {
       access_.pop_back();
@@ -103,45 +93,55 @@ lamina_status_t Pages::grant(const Access& access) {
 }
 
 lamina_status_t Pages::query_pages(uint32_t heap, lamina_pages_t* out) {
-  *out = {&source_, granularity_, runtime_.traits().pages_preferred ? LAMINA_PAGES_PREFERRED : 0};
+  const Traits& traits = runtime_.traits();
+  *out = {&source_, granularity_,
+          (traits.pages_preferred ? LAMINA_PAGES_PREFERRED : 0) |
+              (traits.mixed_page_sizes ? LAMINA_PAGES_MIXED_SIZES : 0)};
   return check_heap(heap);
 }
 
 lamina_status_t Pages::reserve(uint32_t heap, uint64_t size, lamina_block_t* out) {
   check(check_heap(heap));
   check(check_size("an address range", size));
-  const std::lock_guard lock(mutex_);
-  reserve_more(reservations_);
+  // The entry is made first, so that nothing can fail once the range exists.
+  decltype(reservations_) spare({{0, Reservation{}}}, reservations_.get_allocator());
+  auto entry = spare.extract(0);
   const Scope scope(runtime_);
   check(scope.status());
   // HIP ignores the alignment that it is asked for, so leave room to align by hand.
   const AddressRange addresses = reserve_addresses(runtime_, size + granularity_, granularity_);
   const uint64_t start = align_up(to_address(addresses.base), granularity_);
-  reservations_.push_back({start | kRangeBit, size, addresses});
+  entry.key() = start | kRangeBit;
+  entry.mapped() = {size, addresses};
   *out = {.device_address = start,
-          .span = {start | kRangeBit, 0, size},
+          .span = {entry.key(), 0, size},
           .memory_type = LAMINA_MEMORY_DEVICE_LOCAL};
+  const std::lock_guard lock(mutex_);
+  reservations_.insert(std::move(entry));
   return LAMINA_OK;
 }
 
 lamina_status_t Pages::release(const lamina_span_t* range) {
-  const std::lock_guard lock(mutex_);
-  const auto found = reservation_of(*range);
+  std::unique_lock lock(mutex_);
+  auto entry = reservations_.extract(range->handle);
   // HIP would crash on an address that it does not know.
-  if (found == reservations_.end()) {
+  if (entry.empty())
     return fail(LAMINA_INVALID_ARGUMENT, "the span is not a range that is reserved");
-  }
-  const Scope scope(runtime_);
-  const uint64_t start = address_of({.handle = found->handle});
+  const uint64_t start = address_of({.handle = entry.key()});
   // Any mappings that are left had an unmap fail. Such a range must not be used again.
   const auto first = first_from(start);
-  const auto end = first_from(start + found->size);
-  if (first == end || !runtime_.traits().freeing_ranges_is_unsafe) {
-    check(release_addresses(runtime_, found->addresses));
-  }
+  const auto end = first_from(start + entry.mapped().size);
+  const bool is_spoiled = first != end && runtime_.traits().freeing_ranges_is_unsafe;
   mappings_.erase(first, end);
-  reservations_.erase(found);
-  return LAMINA_OK;
+  lock.unlock();
+  if (is_spoiled) return LAMINA_OK;
+  const Scope scope(runtime_);
+  const lamina_status_t status = release_addresses(runtime_, entry.mapped().addresses);
+  if (status != LAMINA_OK) {
+    lock.lock();
+    reservations_.insert(std::move(entry));
+  }
+  return status;
 }
 
 lamina_status_t Pages::map(const lamina_span_t* target, const lamina_span_t* pages,
@@ -151,15 +151,15 @@ lamina_status_t Pages::map(const lamina_span_t* target, const lamina_span_t* pag
 
 // HIP would crash outside a range, and would report success over a mapping.
 lamina_status_t Pages::check_vacant(const lamina_span_t& target, uint64_t page_bytes) {
-  const auto range = reservation_of(target);
-  const uint64_t room = range != reservations_.end() ? range->size : 0;
+  const auto range = reservations_.find(target.handle);
+  const uint64_t room = range != reservations_.end() ? range->second.size : 0;
   if (target.offset >= room || target.size > room - target.offset ||
       target.offset % granularity_ != 0 || target.size == 0 || target.size != page_bytes) {
     return fail(LAMINA_INVALID_ARGUMENT, "pages must exactly cover a part of a reserved range ",
                 "that starts at a multiple of ", granularity_);
   }
   const auto next = first_from(address_of(target));
-  if (next != mappings_.end() && next->address < address_of(target) + target.size) {
+  if (next != mappings_.end() && next->second.address < address_of(target) + target.size) {
     return fail(LAMINA_INVALID_ARGUMENT, "a part of the target is already mapped; unmap it first");
   }
   return LAMINA_OK;
@@ -175,16 +175,9 @@ void Pages::roll_back(uint64_t address, uint64_t size) const {
   if (runtime_.unmap(to_pointer(address), size) != kSuccess) runtime_.clear_error();
 }
 
-lamina_status_t Pages::map_pages(const lamina_span_t& target, std::span<const lamina_span_t> pages,
-                                 bool exportable) {
-  uint64_t total = 0;
-  for (const lamina_span_t& page : pages) total += page.size;
-
+lamina_status_t Pages::map_with_vendor(const lamina_span_t& target,
+                                       std::span<const lamina_span_t> pages) const {
   const Scope scope(runtime_);
-  // Held throughout, so that a grant to a peer cannot miss these pages.
-  const std::lock_guard lock(mutex_);
-  check(check_vacant(target, total));
-  reserve_more(mappings_, pages.size());
   lamina_status_t status = scope.status();
   uint64_t end = address_of(target);
   size_t mapped = 0;
@@ -195,8 +188,8 @@ lamina_status_t Pages::map_pages(const lamina_span_t& target, std::span<const la
   }
   // This is also where HIP reports a mapping that failed.
   if (status == LAMINA_OK) {
-    status = runtime_.call(calls_.set_access, to_pointer(address_of(target)), total, access_.data(),
-                           access_.size());
+    status = runtime_.call(calls_.set_access, to_pointer(address_of(target)), target.size,
+                           access_.data(), access_.size());
   }
   // One unmap for each map: HIP cannot free a range after an unmap that spans several.
   while (status != LAMINA_OK && mapped > 0) {
@@ -204,34 +197,48 @@ lamina_status_t Pages::map_pages(const lamina_span_t& target, std::span<const la
     end -= size;
     roll_back(end, size);
   }
-  if (status != LAMINA_OK) return status;
+  return status;
+}
 
-  uint64_t address = address_of(target);
-  auto entry = mappings_.insert(first_from(address), pages.size(), Mapping{});
+lamina_status_t Pages::map_pages(const lamina_span_t& target, std::span<const lamina_span_t> pages,
+                                 bool exportable) {
+  const uint64_t start = address_of(target);
+  uint64_t end = start;
+  Mappings added(mappings_.get_allocator());
   for (const lamina_span_t& page : pages) {
-    *entry++ = {address, page.size, to_pointer(page.handle), exportable};
-    address += page.size;
+    const Mapping mapping{end, page.size, to_pointer(page.handle), exportable, /*in_transit=*/true};
+    added.emplace_hint(added.end(), end += page.size, mapping);
   }
-  return LAMINA_OK;
+
+  const std::shared_lock access_lock(access_mutex_);
+  std::unique_lock lock(mutex_);
+  check(check_vacant(target, end - start));
+  mappings_.merge(added);
+  lock.unlock();
+  const lamina_status_t status = map_with_vendor(target, pages);
+  lock.lock();
+  for (auto entry = first_from(start); entry != mappings_.end() && entry->first <= end;) {
+    entry->second.in_transit = false;
+    entry = status == LAMINA_OK ? std::next(entry) : mappings_.erase(entry);
+  }
+  return status;
 }
 
 lamina_status_t Pages::unmap(const lamina_span_t* target) {
   const uint64_t address = address_of(*target);
   std::unique_lock lock(mutex_);
-  auto entry = first_from(address);
+  const auto entry = mappings_.find(address + target->size);
   // HIP would crash on an address that it does not know.
-  if (entry == mappings_.end() || entry->address != address || entry->size != target->size) {
+  if (entry == mappings_.end() || entry->second.address != address || entry->second.in_transit) {
     return fail(LAMINA_INVALID_ARGUMENT, "the span is not exactly one mapped page");
   }
-  entry->leaving = true;
-  // HIP's unmap waits for some streams, which must not hold up other threads.
+  entry->second.in_transit = true;
   lock.unlock();
   const Scope scope(runtime_);
   const lamina_status_t status =
       runtime_.result(calls_.unmap.name, runtime_.unmap(to_pointer(address), target->size));
   lock.lock();
-  entry = first_from(address);
-  entry->leaving = false;
+  entry->second.in_transit = false;
   if (status == LAMINA_OK) mappings_.erase(entry);
   return status;
 }

@@ -4,7 +4,9 @@
 #include <lamina/lamina.h>
 
 #include <lamina/host_memory.hpp>
+#include <lamina/maps.hpp>
 #include <mutex>
+#include <shared_mutex>
 #include <span>
 
 #include "gpu/addresses.hpp"
@@ -19,9 +21,12 @@ struct Mapping {
   uint64_t size = 0;
   void* page = nullptr;
   bool exportable = false;
-  bool leaving = false;  // its unmap has begun
+  bool in_transit = false;  // the vendor is mapping or unmapping it
 };
 
+// `mutex_` protects the two tables, and only `grant` calls the vendor under it: a map or unmap can
+// wait for streams, which must not hold up other threads. `access_mutex_` comes first. It protects
+// `access_`, and each map shares it throughout, so that a grant to a peer cannot miss a page.
 class Pages {
  public:
   Pages(const lamina_create_info_t& info, const Runtime& runtime);
@@ -48,7 +53,6 @@ class Pages {
 
  private:
   struct Reservation {
-    uint64_t handle;
     uint64_t size;
     AddressRange addresses;  // the vendor's range around it
   };
@@ -58,10 +62,13 @@ class Pages {
   // Undoes one map of a call that has failed. The device must be current.
   void roll_back(uint64_t address, uint64_t size) const;
 
-  // These need the lock.
-  Vector<Reservation>::iterator reservation_of(const lamina_span_t& span);
+  lamina_status_t map_with_vendor(const lamina_span_t& target,
+                                  std::span<const lamina_span_t> pages) const;
+
+  // These need `mutex_`.
+  using Mappings = OrderedMap<uint64_t, Mapping>;  // by the address of their end
   // The first that ends after `address`.
-  Vector<Mapping>::iterator first_from(uint64_t address);
+  Mappings::iterator first_from(uint64_t address) { return mappings_.upper_bound(address); }
   lamina_status_t check_vacant(const lamina_span_t& target, uint64_t page_bytes);
 
   const Runtime& runtime_;
@@ -69,10 +76,11 @@ class Pages {
   const PageProperties properties_;
   uint64_t granularity_ = 0;
   lamina_source_t source_{Origin::kPage};
+  std::shared_mutex access_mutex_;
   std::mutex mutex_;
-  Vector<Reservation> reservations_;
-  Vector<Mapping> mappings_;  // by address
-  Vector<Access> access_;     // for this device, and then its peers
+  OrderedMap<uint64_t, Reservation> reservations_;  // by handle
+  Mappings mappings_;
+  Vector<Access> access_;  // for this device, and then its peers
 };
 
 }  // namespace lamina::gpu

@@ -35,12 +35,14 @@ struct Traits {
   bool total_may_be_too_low = false;  // as on an APU, which also allocates from the host's memory
   bool free_may_be_too_low = false;   // likewise, where the device is known to be one
   bool concurrent_managed_access = false;
+  bool device_events = false;  // one event can mark all of the device's streams
   bool pools = false;
   bool pool_trim_counts_idle_bytes = false;  // otherwise all reserved bytes
   bool pool_follows_events_soundly = false;
   bool pools_must_be_exportable = false;
   bool pages = false;
   bool pages_preferred = false;
+  bool mixed_page_sizes = false;
   bool pages_need_rdma_flag = false;  // for a network card to reach them, as it does plain memory
   bool map_fails_unseen = false;
   bool freeing_ranges_is_unsafe = false;
@@ -106,6 +108,8 @@ class Runtime {
   virtual void clear_error() const {}
   // For a stream that the host created.
   virtual lamina_status_t stream_id(void* stream, uint64_t& out) const = 0;
+  // Needs Traits::device_events.
+  virtual lamina_status_t record_device_event(void* /*event*/) const { return LAMINA_UNSUPPORTED; }
   // Tells `note_fallback` what this version of the runtime must do without.
   virtual void note_fallbacks(const lamina_allocator_t* /*self*/) const {}
   // Throws.

@@ -42,7 +42,12 @@ lamina_capability_t Streams::capability() {
       slot<&Streams::synchronize_event>,
       slot<&Streams::query_capture>,
   };
-  return {&kTable, this};
+  static constexpr lamina_streams_table_t kWithDeviceEvents = [] {
+    lamina_streams_table_t table = kTable;
+    table.record_device_event = slot<&Streams::record_device_event>;
+    return table;
+  }();
+  return {runtime_.traits().device_events ? &kWithDeviceEvents : &kTable, this};
 }
 
 void* Streams::queue(const lamina_stream_t* stream) const {
@@ -99,6 +104,11 @@ void Streams::destroy_event(void* event) {
 
 lamina_status_t Streams::record_event(void* event, void* stream) {
   return Scope(runtime_, Scope::kQueue).call(calls_.event_record, event, canonical(stream));
+}
+
+lamina_status_t Streams::record_device_event(void* event) {
+  const Scope scope(runtime_);
+  return scope.status() != LAMINA_OK ? scope.status() : runtime_.record_device_event(event);
 }
 
 lamina_status_t Streams::wait_event(void* event, void* stream) {

@@ -32,6 +32,7 @@ class Streams {
   lamina_status_t create_event(void** out);
   void destroy_event(void* event);
   lamina_status_t record_event(void* event, void* stream);
+  lamina_status_t record_device_event(void* event);
   lamina_status_t wait_event(void* event, void* stream);
   lamina_status_t query_event(void* event);
   lamina_status_t synchronize_event(void* event);

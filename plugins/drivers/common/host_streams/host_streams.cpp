@@ -92,6 +92,7 @@ lamina_capability_t HostStreams::capability() {
       slot<&HostStreams::query_event>,
       slot<&HostStreams::synchronize_event>,
       &never_captured,
+      slot<&HostStreams::record_device_event>,
   };
   return {&kTable, this};
 }
@@ -182,7 +183,9 @@ lamina_status_t HostStreams::launch_host_function(void* stream, void (*function)
 }
 
 lamina_status_t HostStreams::create_event(void** out_event) {
-  *out_event = make_owned<Event>(memory_).release();
+  auto event = make_owned<Event>(memory_, memory_);
+  event->reserve(1);
+  *out_event = event.release();
   return LAMINA_OK;
 }
 
@@ -193,30 +196,41 @@ void HostStreams::destroy_event(void* event) {
 lamina_status_t HostStreams::record_event(void* event, void* stream) {
   const std::lock_guard lock(mutex_);
   const std::shared_ptr<Queue>& queue = find(stream);
-  *static_cast<Event*>(event) = {queue, queue->queued()};
+  static_cast<Event*>(event)->assign(1, {queue, queue->queued()});
+  return LAMINA_OK;
+}
+
+lamina_status_t HostStreams::record_device_event(void* event) {
+  const std::lock_guard lock(mutex_);
+  Event points(memory_);
+  for (const auto& [id, queue] : queues_) {
+    if (!queue->has_finished(queue->queued())) points.push_back({queue, queue->queued()});
+  }
+  static_cast<Event*>(event)->swap(points);
   return LAMINA_OK;
 }
 
 lamina_status_t HostStreams::wait_event(void* event, void* stream) {
   const std::lock_guard lock(mutex_);
-  const Event& recorded = *static_cast<Event*>(event);
-  if (recorded.queue && !recorded.queue->has_finished(recorded.ticket)) {
-    find(stream)->push({.awaited = recorded.queue, .ticket = recorded.ticket});
+  for (const auto& [queue, ticket] : *static_cast<Event*>(event)) {
+    if (!queue->has_finished(ticket)) find(stream)->push({.awaited = queue, .ticket = ticket});
   }
   return LAMINA_OK;
 }
 
 lamina_status_t HostStreams::query_event(void* event) {
   const std::lock_guard lock(mutex_);
-  const Event& recorded = *static_cast<Event*>(event);
-  const bool done = !recorded.queue || recorded.queue->has_finished(recorded.ticket);
-  return done ? LAMINA_OK : LAMINA_NOT_READY;
+  for (const auto& [queue, ticket] : *static_cast<Event*>(event)) {
+    if (!queue->has_finished(ticket)) return LAMINA_NOT_READY;
+  }
+  return LAMINA_OK;
 }
 
 lamina_status_t HostStreams::synchronize_event(void* event) {
   std::unique_lock lock(mutex_);
+  // A copy, since it may be recorded again during the wait.
   const Event recorded = *static_cast<Event*>(event);
-  if (recorded.queue) recorded.queue->await(lock, recorded.ticket);
+  for (const auto& [queue, ticket] : recorded) queue->await(lock, ticket);
   return LAMINA_OK;
 }
 

@@ -38,10 +38,12 @@ class HostStreams {
     std::shared_ptr<Queue> awaited;
     uint64_t ticket = 0;
   };
-  struct Event {
+  struct Point {
     std::shared_ptr<Queue> queue;
     uint64_t ticket = 0;
   };
+  // It has passed when all of its points have.
+  using Event = Vector<Point>;
 
   template <class Work>
   static Task task_for(Work work) {
@@ -67,6 +69,7 @@ class HostStreams {
   lamina_status_t create_event(void** out_event);
   void destroy_event(void* event);
   lamina_status_t record_event(void* event, void* stream);
+  lamina_status_t record_device_event(void* event);
   lamina_status_t wait_event(void* event, void* stream);
   lamina_status_t query_event(void* event);
   lamina_status_t synchronize_event(void* event);
