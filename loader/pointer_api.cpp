@@ -24,7 +24,7 @@ void* allocate(DefaultChain& owner, size_t size, void* native) {
   lamina_chain_t& chain = *owner.chain;
   if (chain.inherited()) check(refuse_inherited());
   lamina_request_t request;
-  check(resolve(chain, {.size = size}, request));
+  check(resolve_size(chain, size, request));
 
   StreamTable& streams = chain.device().streams;
   Stream* stream = native == nullptr ? &streams.null_stream() : &streams.borrow(native);
@@ -89,12 +89,11 @@ void lamina_free(void* pointer, size_t size, int device, void* stream) {
   DefaultChain* owner = DefaultChain::find(device);
   if (pointer == nullptr || (owner != nullptr && owner->chain->inherited())) return;
   const auto address = reinterpret_cast<uintptr_t>(pointer);
-  const std::optional<Allocation> allocation =
-      owner != nullptr ? owner->allocations.take(address) : std::nullopt;
-  if (!allocation) [[unlikely]] {
-    return report_bad_free(owner, address, size,
-                           "no live block of this device starts there, so nothing was freed");
-  }
+  constexpr const char* kNotLive =
+      "no live block of this device starts there, so nothing was freed";
+  if (owner == nullptr) return report_bad_free(owner, address, size, kNotLive);
+  std::optional<Allocation> allocation = owner->allocations.take(address);
+  if (!allocation) return report_bad_free(owner, address, size, kNotLive);
   if (size != 0 && size != allocation->block.span.size) [[unlikely]] {
     report_bad_free(owner, address, size, "the block has another size, and was freed whole");
   }

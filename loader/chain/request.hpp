@@ -21,15 +21,20 @@ inline bool sets_only_size(const lamina_request_t& request) {
 }
 
 // Most requests set only their size, and the chain has resolved the rest of those once.
+inline lamina_status_t resolve_size(const lamina_chain_t& chain, uint64_t size,
+                                    lamina_request_t& out) {
+  const std::optional<lamina_request_t>& plain = chain.plain_request();
+  if (!plain || size > LAMINA_MAX_SIZE) [[unlikely]]
+    return resolve_fully(chain.heaps(), {.size = size}, out);
+  out = *plain;
+  out.size = size;
+  return LAMINA_OK;
+}
+
 inline lamina_status_t resolve(const lamina_chain_t& chain, const lamina_request_t& asked,
                                lamina_request_t& out) {
-  const std::optional<lamina_request_t>& plain = chain.plain_request();
-  if (!plain || !sets_only_size(asked) || asked.size > LAMINA_MAX_SIZE) {
-    return resolve_fully(chain.heaps(), asked, out);
-  }
-  out = *plain;
-  out.size = asked.size;
-  return LAMINA_OK;
+  return sets_only_size(asked) ? resolve_size(chain, asked.size, out)
+                               : resolve_fully(chain.heaps(), asked, out);
 }
 
 uint32_t chain_query_compatibility(lamina_chain_t* chain, const lamina_request_t* request,

@@ -38,11 +38,11 @@ class FreesInFlight {
   class Extension {
    public:
     explicit Extension(FreesInFlight& frees)
-        : frees_(frees), outer_(std::exchange(extension_, this)) {}
+        : frees_(frees), innermost_(extension_), outer_(std::exchange(innermost_, this)) {}
     Extension(const Extension&) = delete;
     Extension& operator=(const Extension&) = delete;
     ~Extension() {
-      extension_ = outer_;
+      innermost_ = outer_;
       if (count_ == nullptr) return;
       // Ends the free, or passes it to the next extension out.
       const Scope ending(frees_, *count_);
@@ -51,6 +51,7 @@ class FreesInFlight {
    private:
     friend class Scope;
     FreesInFlight& frees_;
+    Extension*& innermost_;  // kept, because finding a thread-local takes a call
     Extension* outer_;
     std::atomic<uint32_t>* count_ = nullptr;
   };

@@ -7,7 +7,8 @@ target_link_libraries(lamina-hot-paths PRIVATE lamina::lamina benchmark::benchma
 add_dependencies(lamina-hot-paths lamina_plugins)
 
 add_executable(lamina-bench
-  contenders.cpp main.cpp patterns.cpp peers.cpp scale.cpp threads.cpp workloads.cpp)
+  contenders.cpp main.cpp patterns.cpp peers.cpp scale.cpp slow_paths.cpp threads.cpp
+  workloads.cpp)
 target_link_libraries(lamina-bench PRIVATE
   lamina::lamina lamina_traces CLI11::CLI11 fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(lamina-bench lamina_plugins)

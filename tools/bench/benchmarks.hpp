@@ -16,6 +16,7 @@ void compare_under_threads(const std::vector<std::string>& only);
 void run_patterns(const std::vector<Workload>& traces, const std::string& chain);
 void run_while_busy(const std::vector<Workload>& traces, const std::string& chain);
 void run_at_scale(const std::string& chain);
+void run_slow_paths(const std::string& chain);
 
 class Stopwatch {
  public:

@@ -18,6 +18,8 @@ int main(int argc, char** argv) {
   CLI::App* patterns = app.add_subcommand("patterns", "Hard patterns, and the traces rescaled");
   CLI::App* busy = app.add_subcommand("busy", "How often the host waits while the device works");
   CLI::App* scale = app.add_subcommand("scale", "Time and bookkeeping with a million live blocks");
+  CLI::App* slow_paths =
+      app.add_subcommand("slow-paths", "Time at 800 GiB, and among 3,000 streams");
   for (CLI::App* command : {peers, patterns, busy}) {
     command->add_option("TRACE", paths, "Any trace that `lamina replay` reads")
         ->required(command != patterns);
@@ -26,7 +28,7 @@ int main(int argc, char** argv) {
     command->add_option("--only", only,
                         "vendor-malloc, vendor-pool, torch, torch-expandable, or Lamina's layers");
   }
-  for (CLI::App* command : {patterns, busy, scale}) {
+  for (CLI::App* command : {patterns, busy, scale, slow_paths}) {
     command->add_option("--chain", chain, "The chain to measure")->capture_default_str();
   }
   peers->add_option("--headroom", headroom, "Leave only this multiple of the peak live bytes free")
@@ -42,6 +44,7 @@ int main(int argc, char** argv) {
     if (*patterns) run_patterns(traces, chain);
     if (*busy) run_while_busy(traces, chain);
     if (*scale) run_at_scale(chain);
+    if (*slow_paths) run_slow_paths(chain);
     return 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;

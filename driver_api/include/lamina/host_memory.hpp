@@ -113,7 +113,9 @@ class RecordPool {
 
   void recycle(T* record) noexcept {
     record->~T();
-    spare_ = new (record) Cell{spare_};
+    // Braces would make GCC zero the whole cell.
+    Cell* cell = new (record) Cell;
+    cell->next = std::exchange(spare_, cell);
   }
 
  private:

@@ -21,7 +21,7 @@ class SpinLock {
       lock_contended();
   }
   bool try_lock() noexcept { return held_.exchange(1, std::memory_order_acquire) == 0; }
-  void unlock() noexcept {
+  [[gnu::always_inline]] void unlock() noexcept {
     if (has_waiters_.load(std::memory_order_relaxed)) [[unlikely]]
       return unlock_and_wake();
     held_.store(0, std::memory_order_release);

@@ -66,11 +66,11 @@ class Runtime final : public gpu::Runtime {
     return device;
   }
 
-  // The grant lasts as long as the peer's context, so that is never released either.
   lamina_status_t record_device_event(void* event) const override {
     return call(own_.record_context_event, context_, event);
   }
 
+  // The grant lasts as long as the peer's context, so that is never released either.
   lamina_status_t enable_access_from(int peer) const override {
     void* context = nullptr;
     check(call(own_.retain_primary_context, &context, native_device_of(peer)));

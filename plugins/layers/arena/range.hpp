@@ -37,7 +37,9 @@ struct Range : Record {
   Range* before;
   Range* after;
   State state;
-  Links links;  // while it is free, its place in an index
+  // While it is free, its place in an index.
+  uint32_t bin;
+  Links links;
 };
 
 // A slab, or a stretch of address space. Its owner's lock protects it, and its free ranges are in

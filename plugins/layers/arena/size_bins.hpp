@@ -10,15 +10,7 @@ namespace lamina::arena {
 
 class SizeBins {
  public:
-  void insert(Range* range) {
-    const unsigned bin = bin_of(range->size);
-    range->links.left = nullptr;
-    range->links.right = heads_[bin];
-    if (heads_[bin] != nullptr) heads_[bin]->links.left = range;
-    heads_[bin] = range;
-    occupied_[bin / 64] |= uint64_t{1} << (bin % 64);
-    occupied_words_ |= 1U << (bin / 64);
-  }
+  void insert(Range* range) { insert(range, bin_of(range->size)); }
 
   void erase(Range* range) {
     Range* left = range->links.left;
@@ -28,18 +20,19 @@ class SizeBins {
       left->links.right = right;
       return;
     }
-    const unsigned bin = bin_of(range->size);
+    const unsigned bin = range->bin;
     heads_[bin] = right;
-    occupied_[bin / 64] &= ~(uint64_t{right == nullptr} << (bin % 64));
-    occupied_words_ &= ~(unsigned{occupied_[bin / 64] == 0} << (bin / 64));
+    occupied_[bin / 64] ^= uint64_t{right == nullptr} << (bin % 64);
+    occupied_words_ ^= unsigned{occupied_[bin / 64] == 0} << (bin / 64);
   }
 
   void resize(Range* range, uint64_t offset, uint64_t size) {
-    const bool moves = bin_of(size) != bin_of(range->size);
-    if (moves) erase(range);
     range->offset = offset;
     range->size = size;
-    if (moves) insert(range);
+    const unsigned bin = bin_of(size);
+    if (bin == range->bin) return;
+    erase(range);
+    insert(range, bin);
   }
 
   // The request's own bin comes first: starting at the next would pass over exact fits.
@@ -57,7 +50,7 @@ class SizeBins {
 
   // The range after `range`, roughly in order of size.
   Range* next(const Range* range) const {
-    return range->links.right != nullptr ? range->links.right : first_above(bin_of(range->size));
+    return range->links.right != nullptr ? range->links.right : first_above(range->bin);
   }
 
   // One of the largest, or NULL.
@@ -86,6 +79,16 @@ class SizeBins {
     const unsigned power = 63 - static_cast<unsigned>(__builtin_clzll(size));
     const auto step = static_cast<unsigned>(size >> (power - kStepBits)) & ((1U << kStepBits) - 1);
     return power << kStepBits | step;
+  }
+
+  void insert(Range* range, unsigned bin) {
+    range->bin = bin;
+    range->links.left = nullptr;
+    range->links.right = heads_[bin];
+    if (heads_[bin] != nullptr) heads_[bin]->links.left = range;
+    heads_[bin] = range;
+    occupied_[bin / 64] |= uint64_t{1} << (bin % 64);
+    occupied_words_ |= 1U << (bin / 64);
   }
 
   Range* first_above(unsigned bin) const {

@@ -70,7 +70,6 @@ class Limit {
       used_ -= cost;
       return status;
     }
-    statistics_.acquired(out);
     statistics_.allocated(out, /*hit=*/false);
     return LAMINA_OK;
   }
@@ -82,13 +81,17 @@ class Limit {
     const std::lock_guard lock(lock_);
     used_ -= cost_of(block.memory_type, block.flags, block.span.size);
     statistics_.freed(block);
-    statistics_.released(block);
     return status;
   }
 
   void query_statistics(uint32_t flags, lamina_statistics_t& out) {
     const std::lock_guard lock(lock_);
     statistics_.query(flags, out);
+    // It keeps nothing idle.
+    for (lamina_counters_t* counters : {&out.device, &out.host}) {
+      counters->held_bytes = counters->live_bytes;
+      counters->peak_held_bytes = counters->peak_live_bytes;
+    }
   }
 
   lamina_capability_t query_capability(const char* id) {

@@ -276,7 +276,9 @@ lamina_status_t PagedHeap::reserve(PagedStream& own, RangeKind kind, uint64_t si
   // Each range doubles what the stream has, so it needs few.
   uint64_t wanted = std::max({2 * least, own.of(kind).reserved, 32 * slot});
   if (reserved_bytes_ < kGenerousAddressSpace) {
-    wanted = std::max(wanted, kGenerousRange[static_cast<size_t>(kind)]);
+    // Just under a power of two, so that its free end stays in one size bin while it is little
+    // used.
+    wanted = std::max(wanted, kGenerousRange[static_cast<size_t>(kind)] - slot);
   }
   lock.unlock();
 
