@@ -27,6 +27,7 @@ void* allocate(DefaultChain& owner, size_t size, void* native) {
   check(resolve_size(chain, size, request));
 
   StreamTable& streams = chain.device().streams;
+  native = streams.device().resolve(native);
   Stream* stream = native == nullptr ? &streams.null_stream() : &streams.borrow(native);
   Allocation allocation;
   allocation.stream = StreamReference(stream);
@@ -57,6 +58,11 @@ void* allocate(DefaultChain& owner, size_t size, void* native) {
   std::array<char, 17> digits{};
   std::to_chars(digits.begin(), digits.end(), address, 16);
   fail(LAMINA_INVALID_ARGUMENT, "lamina_free(0x", digits.data(), ", ", size, "): ", why);
+}
+
+// Such a stream always acts as an unregistered one.
+bool is_other_contexts_null(lamina_chain_t& chain, void* native) {
+  return native == nullptr && chain.device().streams.device().resolve(native) != nullptr;
 }
 
 // The handle may be dead by now, so it is never shown to the driver.
@@ -97,6 +103,7 @@ void lamina_free(void* pointer, size_t size, int device, void* stream) {
   if (size != 0 && size != allocation->block.span.size) [[unlikely]] {
     report_bad_free(owner, address, size, "the block has another size, and was freed whole");
   }
+  stream = owner->chain->device().streams.device().resolve(stream);
   if (!allocation->stream.is_named_by(stream)) [[unlikely]] {
     return free_on_other_stream(*owner->chain, *allocation, stream);
   }
@@ -104,16 +111,19 @@ void lamina_free(void* pointer, size_t size, int device, void* stream) {
 }
 
 int lamina_register_stream(int device, void* stream) {
-  return guard([&] {
+  return guard([&]() -> lamina_status_t {
+    lamina_chain_t* chain = chain_for(device).chain.get();
+    if (is_other_contexts_null(*chain, stream)) return LAMINA_OK;
     lamina_stream_t* registered = nullptr;
-    return stream_register(chain_for(device).chain.get(), stream, &registered);
+    return stream_register(chain, stream, &registered);
   });
 }
 
 int lamina_unregister_stream(int device, void* stream) {
   return guard([&]() -> lamina_status_t {
     lamina_chain_t& chain = *chain_for(device).chain;
-    if (chain.inherited()) return LAMINA_OK;
+    if (chain.inherited() || is_other_contexts_null(chain, stream)) return LAMINA_OK;
+    stream = chain.device().streams.device().resolve(stream);
     // The reference goes at once, since the registration keeps the object.
     Stream* registered = StreamReference(chain.device().streams.find_registered(stream)).object();
     if (registered == nullptr) {

@@ -33,7 +33,9 @@ lamina_status_t stream_register(lamina_chain_t* chain, void* native, lamina_stre
 
 lamina_status_t stream_borrow(lamina_chain_t* chain, void* native, lamina_stream_t** out_stream) {
   return open_stream(
-      chain, out_stream, [&](StreamTable & table) -> auto& { return table.borrow(native); });
+      chain, out_stream, [&](StreamTable & table) -> auto& {
+        return table.borrow(table.device().resolve(native));
+      });
 }
 
 lamina_status_t stream_close(lamina_stream_t* stream) {

@@ -38,6 +38,14 @@ class DeviceTimeline {
     driver_ = driver;
     // A driver without streams finishes all work before it returns.
     if (!driver_) passed_.advance_to(UINT64_MAX);
+    if (driver_ && LAMINA_HAS_FIELD(lamina_streams_table_t, driver_.table, resolve_stream)) {
+      resolve_stream_ = driver_->resolve_stream;
+    }
+  }
+
+  // What a host's handle means on this thread. Every handle goes through this first.
+  void* resolve(void* native) const {
+    return resolve_stream_ != nullptr ? resolve_stream_(driver_.context, native) : native;
   }
 
   const Capability<lamina_streams_table_t>& driver() const { return driver_; }
@@ -88,6 +96,7 @@ class DeviceTimeline {
   std::atomic<uint64_t> epoch_{1};
   PassedEpoch passed_;
   Capability<lamina_streams_table_t> driver_;
+  decltype(lamina_streams_table_t::resolve_stream) resolve_stream_ = nullptr;
   ForkGeneration generation_;
   CaptureGate gate_;
   std::atomic<uint64_t> device_waits_{0};

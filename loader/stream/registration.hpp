@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <thread>
 
 namespace lamina::loader {
 
@@ -40,7 +39,7 @@ struct Registration {
   std::atomic<uint32_t> generation{0};
   std::atomic<void*> handle{nullptr};
   std::atomic<void*> registered_handle{nullptr};  // NULL unless the state is kRegistered
-  std::atomic<std::thread::id> thread{};          // set for the per-thread handle
+  std::atomic<bool> per_thread{false};  // the handle's meaning depends on the calling thread
 
   uint64_t id = 0;              // the driver's; 0 if the object has none
   uint32_t count = 0;           // of the registrations not yet closed

@@ -42,10 +42,9 @@ class StreamReference {
 
   // Whether `handle`, passed by the calling thread, can only mean this stream.
   bool is_named_by(void* handle) const {
-    const std::thread::id thread = stream_->registration.thread;
     // The generation comes last, so that it shows whether the other two were still this stream's.
     return stream_->registration.handle == handle &&
-           (thread == std::thread::id() || thread == std::this_thread::get_id()) &&
+           (!stream_->registration.per_thread || stream_->table.is_meant_here(*stream_)) &&
            get() != nullptr;
   }
 

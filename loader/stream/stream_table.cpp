@@ -62,6 +62,14 @@ StreamTable::Identity StreamTable::identify(void* native) {
   return identity;
 }
 
+bool StreamTable::is_meant_here(const Stream& stream) const {
+  const auto& driver = device_.driver();
+  Identity now;
+  return driver->identify_stream(driver.context, stream.native, &now.id, &now.per_thread) ==
+             LAMINA_OK &&
+         now.id == stream.registration.id;
+}
+
 StreamTable::Streams* StreamTable::list_for(State state) {
   if (state == State::kSpare) return &spare_;
   if (state == State::kReturned) return &returned_;
@@ -114,8 +122,7 @@ Stream& StreamTable::assign_object(void* native, Identity identity, bool may_tak
   stream.native = native;
   stream.registration.id = identity.id;
   stream.registration.handle = native;
-  stream.registration.thread =
-      identity.per_thread != 0 ? std::this_thread::get_id() : std::thread::id();
+  stream.registration.per_thread = identity.per_thread != 0;
   return stream;
 }
 
@@ -197,7 +204,13 @@ Stream& StreamTable::create() {
 }
 
 Stream& StreamTable::register_handle(void* native) {
-  return add_registration(native, /*owned=*/false);
+  void* const resolved = device_.resolve(native);
+  if (resolved == nullptr || resolved == native) return add_registration(resolved, /*owned=*/false);
+  // Another context's null stream can be named only while that context is current.
+  Stream& stream = borrow(resolved);
+  const Lock lock(mutex_);
+  ++stream.registration.count;
+  return stream;
 }
 
 Stream& StreamTable::add_registration(void* native, bool owned) {
@@ -245,7 +258,9 @@ Stream& StreamTable::add_registration(void* native, bool owned) {
 bool StreamTable::close(Stream& stream, lamina_status_t& out_status) {
   Registration& registration = stream.registration;
   const CaptureGate::Exclusion outside_capture(device_.gate());
-  const auto is_last = [&] { return is_counted(stream) && registration.count == 1; };
+  const auto is_last = [&] {
+    return is_counted(stream) && registration.count == 1 && !registration.per_thread;
+  };
   Lock lock(mutex_);
   if (is_last() && outside_capture) {
     // The long wait comes while the stream is registered, so that others can still ask about it.
@@ -264,6 +279,7 @@ bool StreamTable::close(Stream& stream, lamina_status_t& out_status) {
   const bool last = is_last();
   --registration.count;
   if (is_counted(stream)) --registration.references;
+  mark_if_returned(stream);
   out_status = last ? close_last(stream, lock) : LAMINA_OK;
   return true;
 }

@@ -37,10 +37,13 @@ class StreamTable {
   // See `other_streams_are_idle` in lamina.h. It asks the driver about each registered stream.
   bool are_idle_except(const lamina_stream_t* own);
 
+  // For a per-thread stream to which the caller has a reference: whether its handle means it now.
+  bool is_meant_here(const Stream& stream) const;
+
   // These return a new reference, or throw. `close` ends the first two, and `release` the third.
   Stream& create();
   Stream& register_handle(void* native);
-  Stream& borrow(void* native);
+  Stream& borrow(void* native);  // it and the next take a resolved handle
   // Returns a new reference, or NULL. Makes no driver call, so the handle may be dead.
   Stream* find_registered(void* native);
   // Returns whether a registration ended, which it may have even if the status is a failure.

@@ -7,6 +7,7 @@
 namespace lamina::sim::cuda {
 
 inline constexpr int kErrorInvalidContext = 201;
+inline constexpr int kErrorContextIsDestroyed = 709;
 
 inline constexpr int kAttributeConcurrentManagedAccess = 89;
 inline constexpr int kAttributeVirtualMemory = 102;

@@ -16,7 +16,13 @@ namespace cuda = sim::cuda;
 
 using Word = uint64_t;
 
-// A context is its device's number plus one.
+// A primary context is its device's number plus one. Others add a multiple of kOtherContext to
+// that, and are green from kGreenContext on. They all share the device's null stream.
+constexpr Word kOtherContext = 0x100;
+constexpr Word kGreenContext = 0x1000;
+std::atomic<Word> destroyed_context = 0;
+std::atomic<int> waits_in_other_contexts = 0;
+std::atomic<bool> refuses_rdma = false;
 thread_local std::array<Word, 16> contexts{};
 thread_local size_t depth = 0;
 
@@ -36,7 +42,9 @@ hip(const char* name, Arguments... arguments) {
 template <class... Arguments>
 int in_context(const char* name, Arguments... arguments) {
   if (depth == 0) return cuda::kErrorInvalidContext;
-  const int code = hip("hipSetDevice", static_cast<int>(contexts.at(depth - 1) - 1));
+  if (contexts.at(depth - 1) == destroyed_context) return cuda::kErrorContextIsDestroyed;
+  const int code =
+      hip("hipSetDevice", static_cast<int>(contexts.at(depth - 1) % kOtherContext - 1));
   return code != 0 ? code : hip(name, arguments...);
 }
 
@@ -49,7 +57,6 @@ int in_context(const char* name, Arguments... arguments) {
 extern "C" {
 
 TWIN(cuMemGetInfo_v2, hipMemGetInfo)
-TWIN(cuCtxSynchronize, hipDeviceSynchronize)
 TWIN(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode)
 TWIN(cuMemAlloc_v2, hipMalloc)
 TWIN(cuMemFree_v2, hipFree)
@@ -153,6 +160,23 @@ int cuCtxSetCurrent(Word context) {
   return context != 0 ? cuCtxPushCurrent_v2(context) : 0;
 }
 
+int cuCtxGetDevice(int* device) { return in_context("hipGetDevice", device); }
+int cuCtxGetId(Word context, Word* id) {
+  *id = context;
+  return 0;
+}
+int cuStreamGetGreenCtx(void* /*stream*/, Word* green) {
+  *green = contexts.at(depth - 1) >= kGreenContext ? contexts.at(depth - 1) : 0;
+  return 0;
+}
+int cuCtxSynchronize() {
+  const int code = in_context("hipDeviceSynchronize");
+  if (code == 0 && contexts.at(depth - 1) >= kOtherContext) ++waits_in_other_contexts;
+  return code;
+}
+int simulated_waits_in_other_contexts() { return waits_in_other_contexts.exchange(0); }
+void simulated_destroy_context(Word context) { destroyed_context = context; }
+
 int cuStreamGetId(void* stream, Word* id) {
   int capturing = 0;
   const int code = in_context("hipStreamIsCapturing", stream, &capturing);
@@ -187,11 +211,13 @@ int cuMemPoolCreate(void** pool, const void* properties) {
                          sim::hipMemPoolReuseFollowEventDependencies, &follows);
 }
 int cuMemCreate(void** page, size_t size, const cuda::PageProperties* properties, Word flags) {
+  if (refuses_rdma && properties->rdma_capable != 0) return sim::hipErrorUnknown;
   const int code = in_context("hipMemCreate", page, size, properties, flags);
   if (code == 0 && properties->rdma_capable == 0) ++pages_without_rdma;
   return code;
 }
-int simulated_pages_without_rdma() { return pages_without_rdma; }
+int simulated_pages_without_rdma() { return pages_without_rdma.exchange(0); }
+void simulated_refuse_rdma(bool refuses) { refuses_rdma = refuses; }
 // Unlike HIP, CUDA says so if mapping fails.
 int cuMemMap(void* pointer, size_t size, size_t offset, void* page, Word flags) {
   sim::hipPointerAttribute_t found{};

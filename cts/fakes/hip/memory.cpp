@@ -102,7 +102,7 @@ Region* place_region(RegionKind kind, uint64_t size, uint64_t alignment, int dev
 
 Region* allocate_device_memory(uint64_t size, int device) {
   if (size > free_bytes(device)) return nullptr;
-  Region* region = place_region(RegionKind::kDevice, size, kPromisedAlignment, device);
+  Region* region = place_region(RegionKind::kDevice, size, state().config.alignment, device);
   if (region != nullptr) region->memory = std::make_shared<Memory>(device, size);
   return region;
 }

@@ -6,8 +6,6 @@
 
 namespace lamina::sim {
 
-constexpr uint64_t kPromisedAlignment = 256;
-
 // Finds room for a region of the device's, aligned to `alignment` and to nothing larger. NULL if
 // there is none.
 Region* place_region(RegionKind kind, uint64_t size, uint64_t alignment, int device);

@@ -120,7 +120,8 @@ Region* grow(Pool& pool, uint64_t size) {
   if (!pool.heap) return allocate_device_memory(size, pool.device);
   const std::optional<uint64_t> offset = pool.heap->place(size);
   Region* region =
-      offset ? place_region(RegionKind::kPool, size, kPromisedAlignment, pool.device) : nullptr;
+      offset ? place_region(RegionKind::kPool, size, state().config.alignment, pool.device)
+             : nullptr;
   if (region == nullptr) return nullptr;
   region->memory = std::make_shared<Memory>(pool.device, Store(size));
   region->heap_offset = *offset;

@@ -111,5 +111,33 @@ TEST_F(Driver, AnImportUndoesOnlyItsOwnRegistration) {
   EXPECT_EQ(CU(cuMemHostUnregister)(words.data()), CUDA_SUCCESS);
 }
 
+TEST_F(Driver, TheNullStreamOfAHostsOwnContextIsAwaitedUntilThatIsDestroyed) {
+  constexpr size_t kSize = 8 * kMiB;
+  const Chain chain = Chain::default_for(0);
+  CUcontext own = nullptr;
+  // The name `cuCtxCreate` has another signature in each version of cuda.h.
+  const auto create =
+      reinterpret_cast<CUresult (*)(CUcontext*, unsigned, CUdevice)>(find("cuCtxCreate_v2"));
+  require(create(&own, 0, 0), "cuCtxCreate");
+  void* source = lamina_malloc(kSize, 0, nullptr);
+  void* copy = lamina_malloc(kSize, 0, nullptr);
+  const auto address = [](void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); };
+  const auto dawdle = [](void* /*unused*/) { usleep(200'000); };
+  MUST(cuLaunchHostFunc, nullptr, dawdle, nullptr);
+  MUST(cuMemsetD8Async, address(source), 1, kSize, nullptr);
+  MUST(cuMemcpyDtoDAsync, address(copy), address(source), kSize, nullptr);
+  lamina_free(source, kSize, 0, nullptr);
+  chain.trim();
+  EXPECT_EQ(CU(cuStreamQuery)(nullptr), CUDA_SUCCESS) << "the trim has waited";
+  std::vector<uint8_t> bytes(kSize);
+  MUST(cuMemcpyDtoH, bytes.data(), address(copy), kSize);
+  EXPECT_EQ(std::count(bytes.begin(), bytes.end(), 1), kSize);
+  lamina_free(copy, kSize, 0, nullptr);
+
+  MUST(cuCtxDestroy, own);
+  chain.synchronize();
+  chain.trim();
+}
+
 }  // namespace
 }  // namespace lamina::test

@@ -97,7 +97,14 @@ TEST_P(Drivers, NoExportableBlockIsMadeDuringCapture) {
   check(api().capture_end(chain.get()));
 }
 
-TEST_P(Drivers, AnotherDeviceOrDriverIsForeign) {
+TEST_P(Drivers, APeerImportsAnotherDevicesMemory) {
+  const Buffer buffer = create().allocate(kExportable);
+  Shared::of(buffer).import_into(create(":device=1")).fill(7);
+  EXPECT_TRUE(holds(buffer, 7));
+}
+
+TEST_P(Drivers, AnotherDriverOrADeviceOutOfReachIsForeign) {
+  hip.configure({.device_bytes = kDeviceBytes, .peer_access = false});
   const Buffer buffer = create().allocate(kExportable);
   const Chain host = Chain::create("host");
   expect_error(LAMINA_INVALID_ARGUMENT, "not on device 1",

@@ -68,6 +68,8 @@ inline constexpr const char* kCapabilityId<lamina_hold_table_t> = LAMINA_CAPABIL
 template <>
 inline constexpr const char* kCapabilityId<lamina_grace_table_t> = LAMINA_CAPABILITY_GRACE;
 template <>
+inline constexpr const char* kCapabilityId<lamina_paged_table_t> = LAMINA_CAPABILITY_PAGED;
+template <>
 inline constexpr const char* kCapabilityId<lamina_findings_table_t> = LAMINA_CAPABILITY_FINDINGS;
 
 // Used as `if (transfer) transfer->fill(transfer.context, ...)`.

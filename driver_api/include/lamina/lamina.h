@@ -498,8 +498,8 @@ typedef struct lamina_streams_table_t {
   /* The stream is idle and has no events left. */
   void (*destroy_stream)(void* context, void* stream);
   /* Two handles get one id only if work on the later is ordered after work on the earlier. Every
-   * spelling of the null stream gets 0. `out_per_thread` is set to 1 for a handle that means
-   * another stream on each thread, and otherwise to 0. */
+   * spelling of the null stream gets 0. `out_per_thread` is set to 1 for a handle whose meaning
+   * depends on the calling thread, and otherwise to 0. */
   lamina_status_t (*identify_stream)(void* context, void* stream, uint64_t* out_id,
                                      uint32_t* out_per_thread);
   /* LAMINA_OK if the stream is idle, else LAMINA_NOT_READY. */
@@ -523,6 +523,10 @@ typedef struct lamina_streams_table_t {
   /* Optional, and not in 0.1.0. Records `event` behind the work now on every stream of the device,
    * without holding up later work. It may ruin a capture that is under way. */
   lamina_status_t (*record_device_event)(void* context, void* event);
+  /* Optional, and not in 0.1.0. For a vendor whose null stream belongs to the thread's current
+   * context. Returns NULL if `stream` now means the device's own null stream; a per-thread handle
+   * if it means another context's; and otherwise `stream`. It must not touch that stream. */
+  void* (*resolve_stream)(void* context, void* stream);
 } lamina_streams_table_t;
 
 /* Moving bytes. A call with a stream is queued on it; on the host stream it is done on return, and
@@ -680,6 +684,13 @@ typedef struct lamina_grace_table_t {
   /* Turns it on for good. `flags` are LAMINA_GRACE_* bits; one counts if every caller sets it. */
   lamina_status_t (*enable)(void* context, uint32_t flags);
 } lamina_grace_table_t;
+
+/* Offered by a layer whose device blocks lie in mapped pages, where the vendors' IPC handles and
+ * some other libraries do not work. */
+#define LAMINA_CAPABILITY_PAGED "lamina.paged"
+typedef struct lamina_paged_table_t {
+  uint64_t struct_size;
+} lamina_paged_table_t;
 
 #define LAMINA_FINDING_OVERRUN 1u
 #define LAMINA_FINDING_UNDERRUN 2u
@@ -925,8 +936,9 @@ typedef struct lamina_api_t {
 
   /* Makes a native stream that Lamina owns. */
   lamina_status_t (*stream_create)(lamina_chain_t* chain, lamina_stream_t** out_stream);
-  /* Wraps the host's stream, which must live until `stream_close`. NULL is the null stream. A
-   * handle may be registered repeatedly; the per-thread handle cannot be. */
+  /* Wraps the host's stream, which must live until `stream_close`. NULL is the current context's
+   * null stream, which acts as an unregistered one unless that context is the primary. A handle may
+   * be registered repeatedly; the per-thread handle cannot be. */
   lamina_status_t (*stream_register)(lamina_chain_t* chain, void* native,
                                      lamina_stream_t** out_stream);
   /* Ends one `stream_create` or `stream_register`. The last waits for the stream's work, so it

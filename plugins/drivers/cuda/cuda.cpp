@@ -3,6 +3,7 @@
 #include <lamina/plugin.hpp>
 
 #include "gpu/driver.hpp"
+#include "own_contexts.hpp"
 #include "symbols.hpp"
 
 namespace lamina::cuda {
@@ -64,6 +65,37 @@ class Runtime final : public gpu::Runtime {
     int device = 0;
     check(call(own_.get_device, &device, ordinal));
     return device;
+  }
+
+  uint64_t other_context_id() const override {
+    void* current = nullptr;
+    if (own_.current_context(&current) != gpu::kSuccess || current == context_ ||
+        current == nullptr) [[likely]] {
+      return 0;
+    }
+    int device = -1;
+    uint64_t id = 0;
+    if (own_.context_device(&device) != gpu::kSuccess || device != native_device_ ||
+        own_.context_id(current, &id) != gpu::kSuccess) {
+      return 0;
+    }
+    return id + 1;
+  }
+
+  void note_current_context() const override {
+    const uint64_t id = other_context_id();
+    void* green = nullptr;
+    if (id == 0 || (own_.green_context && own_.green_context(nullptr, &green) == gpu::kSuccess &&
+                    green != nullptr)) {
+      return;
+    }
+    void* current = nullptr;
+    check(call(own_.current_context, &current));
+    own_contexts_.add(current, id);
+  }
+
+  lamina_status_t synchronize_other_contexts() const override {
+    return own_contexts_.synchronize();
   }
 
   lamina_status_t record_device_event(void* event) const override {
@@ -141,6 +173,7 @@ class Runtime final : public gpu::Runtime {
     traits_ = {
         .dlpack_device_type = kDlpackCuda,
         .concurrent_managed_access = has_attribute(kAttributeConcurrentManagedAccess),
+        .contexts = true,
         .device_events = static_cast<bool>(own_.record_context_event),
         .pools = has_pool_calls() && has_attribute(kAttributeMemoryPools),
         .pool_follows_events_soundly = true,
@@ -160,6 +193,7 @@ class Runtime final : public gpu::Runtime {
 
   Calls own_;
   void* context_ = nullptr;
+  mutable OwnContexts own_contexts_{*this, own_};
 };
 
 }  // namespace

@@ -2,9 +2,11 @@
 // real card.
 #include <gmock/gmock.h>
 
+#include <lamina/guards.hpp>
 #include <lamina/host.hpp>
 #include <lamina_sim/control.hpp>
 #include <lamina_sim/hip.hpp>
+#include <set>
 
 namespace lamina {
 namespace {
@@ -84,8 +86,95 @@ TEST(Cuda, ANetworkCardCanReachEveryPage) {
   const Chain chain = Chain::create("cuda+arena");
   chain.allocate({.size = 64});
   chain.allocate({.size = 64, .export_type = LAMINA_EXTERNAL_FD});
-  EXPECT_EQ(simulator.calls("hipMemCreate"), 2U);
+  EXPECT_EQ(simulator.calls("hipMemCreate"), 3U) << "the driver tries one first";
   EXPECT_EQ(cuda_function<int()>(chain, "simulated_pages_without_rdma")(), 0);
+}
+
+TEST(Cuda, ADeviceThatRefusesTheFirstPageFallsBackAndSaysSo) {
+  const sim::Simulator simulator;
+  const Chain keeper = Chain::create("cuda");
+  const auto refuse_rdma = cuda_function<void(bool)>(keeper, "simulated_refuse_rdma");
+  refuse_rdma(true);
+  Chain chain = Chain::create("cuda+arena");
+  EXPECT_THAT(chain.driver().info().fallbacks, HasSubstr("do not allow GPUDirect RDMA"));
+  EXPECT_TRUE(chain.capability<lamina_paged_table_t>());
+  chain.allocate({.size = 64});
+  refuse_rdma(false);
+  cuda_function<int()>(keeper, "simulated_pages_without_rdma")();
+
+  simulator.fail_every_call("hipMemSetAccess");
+  chain = Chain::create("cuda+arena");
+  EXPECT_THAT(chain.driver().info().fallbacks,
+              AllOf(HasSubstr("no pages"), HasSubstr("cuMemSetAccess")));
+  EXPECT_FALSE(chain.capability<lamina_paged_table_t>());
+  chain.allocate({.size = 64});
+  cuda_function<int()>(keeper, "simulated_pages_without_rdma")();
+}
+
+class Contexts : public testing::Test {
+ protected:
+  // As simulated_cuda.cpp numbers those of device 0.
+  static constexpr uint64_t kPrimary = 1;
+  static constexpr uint64_t kOwn = 0x101;
+  static constexpr uint64_t kGreen = 0x1001;
+
+  void SetUp() override { waits_in_other_contexts(); }
+  void TearDown() override { enter(0); }
+  void enter(uint64_t context) const {
+    cuda_function<int(uint64_t)>(chain, "cuCtxSetCurrent")(context);
+  }
+  BorrowedStream null_stream_of(uint64_t context) const {
+    enter(context);
+    return {chain.get(), nullptr};
+  }
+  int waits_in_other_contexts() const {
+    return cuda_function<int()>(chain, "simulated_waits_in_other_contexts")();
+  }
+
+  sim::Simulator simulator;
+  Chain chain = Chain::create("cuda+arena");
+};
+
+TEST_F(Contexts, EachHasANullStreamOfItsOwn) {
+  const std::array streams = {null_stream_of(kPrimary), null_stream_of(kOwn),
+                              null_stream_of(kGreen)};
+  EXPECT_EQ((std::set{streams[0].get(), streams[1].get(), streams[2].get()}).size(), 3U);
+  EXPECT_EQ(null_stream_of(0).get(), streams[0].get());
+  EXPECT_EQ(null_stream_of(kPrimary + 1).get(), streams[0].get()) << "another device's context";
+  EXPECT_EQ(null_stream_of(kGreen).get(), streams[2].get());
+  EXPECT_EQ(chain.register_stream(nullptr).get(), streams[2].get());
+}
+
+TEST_F(Contexts, AWaitForTheDeviceCoversTheHostsOwnUntilItIsDestroyed) {
+  null_stream_of(kGreen);
+  null_stream_of(kOwn);
+  enter(kPrimary);
+  chain.synchronize();
+  EXPECT_EQ(waits_in_other_contexts(), 1);
+  const auto destroy = cuda_function<void(uint64_t)>(chain, "simulated_destroy_context");
+  destroy(kOwn);
+  chain.synchronize();
+  destroy(0);
+  chain.synchronize();
+  EXPECT_EQ(waits_in_other_contexts(), 0);
+}
+
+TEST_F(Contexts, AFreeOnAnotherContextsNullStreamCrossesStreams) {
+  setenv("LAMINA_CHAIN", "cuda+arena", 1);
+  enter(kGreen);
+  EXPECT_EQ(lamina_register_stream(0, nullptr), LAMINA_OK);
+  void* first = lamina_malloc(256, 0, nullptr);
+  lamina_free(first, 256, 0, nullptr);
+  EXPECT_EQ(lamina_malloc(256, 0, nullptr), first);
+  enter(2 * kGreen - 1);
+  lamina_free(first, 256, 0, nullptr);
+  enter(kGreen);
+  void* second = lamina_malloc(256, 0, nullptr);
+  EXPECT_NE(second, first);
+  lamina_free(second, 256, 0, nullptr);
+  EXPECT_EQ(lamina_unregister_stream(0, nullptr), LAMINA_OK);
+  Chain::default_for(0).synchronize();
+  Chain::default_for(0).trim();
 }
 
 TEST(Cuda, NeverAsksForTheIdOfACapturingStream) {

@@ -73,12 +73,17 @@
   X(kOptional, cuDestroyExternalMemory, shared.external_destroy)                \
   X(kOptional, cuDeviceCanAccessPeer, shared.can_access_peer)                   \
   X(kOptional, cuMemPoolSetAccess, shared.pool_set_access)                      \
+  X(kRequired, cuCtxGetDevice, own.context_device)                              \
+  X(kRequired, cuCtxGetId, own.context_id)                                      \
+  X(kOptional, cuStreamGetGreenCtx, own.green_context)                          \
   X(kOptional, cuCtxRecordEvent, own.record_context_event)                      \
   X(kOptional, cuCtxEnablePeerAccess, own.enable_peer_access)
 
 namespace lamina::cuda {
 
 inline constexpr int kErrorStubLibrary = 34;
+inline constexpr int kErrorInvalidContext = 201;
+inline constexpr int kErrorContextIsDestroyed = 709;
 inline constexpr int kAttributeConcurrentManagedAccess = 89;
 inline constexpr int kAttributeVirtualMemory = 102;
 inline constexpr int kAttributePageDescriptors = 103;
@@ -99,6 +104,9 @@ struct Calls {
   gpu::Function<void*> push_context;
   gpu::Function<void**> pop_context;
   gpu::Function<void*, uint64_t*> stream_id;
+  gpu::Function<int*> context_device;
+  gpu::Function<void*, uint64_t*> context_id;
+  gpu::Function<void*, void**> green_context;
   gpu::Function<void*, void*> record_context_event;  // from CUDA 12.5
   gpu::Function<void*, const void*, size_t, void*> copy;
   gpu::Function<unsigned, int*, void**, void*> pointer_attributes;

@@ -64,9 +64,11 @@ class Arena {
     static constexpr lamina_walk_table_t kWalk = {sizeof(kWalk), slot<&Arena::walk>};
     static constexpr lamina_hold_table_t kHold = {sizeof(kHold), slot<&Arena::release_idle>};
     static constexpr lamina_grace_table_t kGrace = {sizeof(kGrace), slot<&Arena::enable_grace>};
+    static constexpr lamina_paged_table_t kPaged = {sizeof(kPaged)};
     if (is_capability<lamina_walk_table_t>(id)) return {&kWalk, this};
     if (is_capability<lamina_hold_table_t>(id) && holds()) return {&kHold, this};
     if (is_capability<lamina_grace_table_t>(id)) return {&kGrace, this};
+    if (is_capability<lamina_paged_table_t>(id) && heaps_[0].paged) return {&kPaged, this};
     return context_.upstream.query_capability(id);
   }
 
@@ -81,7 +83,9 @@ class Arena {
 
   void add_heap(const lamina_heap_t& heap) {
     HeapEntry& entry = heaps_[heap_count_];
-    if (context_.settings.mode != "slabs") entry.paged = try_pages(heap, heap_count_);
+    const Settings& settings = context_.settings;
+    if (settings.mode != "slabs" && !settings.never_splits)
+      entry.paged = try_pages(heap, heap_count_);
     if (!entry.paged) entry.slabs = make_owned<SlabHeap>(context_.memory, context_, heap);
     entry.heap = entry.paged ? static_cast<Heap*>(entry.paged.get()) : entry.slabs.get();
     ++heap_count_;

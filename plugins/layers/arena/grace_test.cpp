@@ -1,4 +1,5 @@
 // A program may use a freed block on a stream that the arena never hears of.
+#include <lamina_test/background.hpp>
 #include <lamina_test/layer_test.hpp>
 
 namespace lamina::test {
@@ -83,6 +84,22 @@ TEST_P(Grace, MemoryChangesStreamsBehindAMarkIfTheDriverHasThem) {
   cycle({.size = kSize}, other_.get());
   EXPECT_EQ(spy_.peak_bytes, has_device_marks() ? kSize : 2 * kSize);
   EXPECT_EQ(chain_.info().host_waits, 0U);
+}
+
+TEST_P(Grace, WithRoomToSpareTheHostNeverWaitsForAStreamThatItCannotSee) {
+  stack_with(",grace=true");
+  const auto streams = driver_.capability<lamina_streams_table_t>();
+  void* hidden = nullptr;
+  check(streams->create_stream(streams.context, &hidden));
+  Barrier collective;
+  const auto pass = [](void* barrier) { static_cast<Barrier*>(barrier)->pass(); };
+  check(streams->launch_host_function(streams.context, hidden, pass, &collective));
+  // A wait would hang here.
+  for (uint64_t size = 32; size < 256; size += 32) cycle({.size = size * kMiB}, owner_.get());
+  EXPECT_EQ(chain_.info().host_waits, 0U);
+  collective.open();
+  check(streams->synchronize_stream(streams.context, hidden));
+  streams->destroy_stream(streams.context, hidden);
 }
 
 TEST_P(Grace, WithoutMarksItEndsWhenMemoryRunsOut) {

@@ -29,8 +29,11 @@ class Heap {
 
   lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
                            lamina_block_t& out) {
-    const uint64_t padding = std::max(request.alignment, quantum_) - quantum_;
-    const uint64_t size = align_up(request.size, quantum_) + padding;
+    uint64_t size = align_up(request.size, quantum_);
+    if (request.alignment > quantum_) [[unlikely]] {
+      // An even number of quanta, so that blocks which the frameworks align leave the next aligned.
+      size = align_up(size + request.alignment - quantum_, 2 * quantum_);
+    }
     if (StreamHeap* own = table_.find(stream)) [[likely]] {
       std::unique_lock lock(own->lock);
       ++own->requests;

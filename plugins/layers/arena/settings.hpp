@@ -20,7 +20,8 @@ struct Settings {
   explicit Settings(const Options& options)
       : mode(options.choice("mode", {"auto", "pages", "slabs"})),
         page(optional_size(options, "page")),
-        split(optional_size(options, "split")),
+        never_splits(options.text("split") == "none"),
+        split(never_splits ? std::nullopt : optional_size(options, "split")),
         overlap(options.flag("overlap", false)),
         hold(options.flag("hold", false)),
         grace(read_grace(options)) {
@@ -37,6 +38,7 @@ struct Settings {
 
   std::string_view mode;
   std::optional<uint64_t> page;
+  bool never_splits;
   std::optional<uint64_t> split;
   bool overlap;
   bool hold;
@@ -58,9 +60,9 @@ inline constexpr std::array kOptions = {
                          "map pages or cut slabs (default auto: what the driver advises)"},
     lamina_option_help_t{"page", "SIZE",
                          "one page size for all large blocks (default: sizes that suit the job)"},
-    lamina_option_help_t{
-        "split", "SIZE",
-        "a larger block has a slab to itself (default 32mib where frees are cheap)"},
+    lamina_option_help_t{"split", "SIZE|none",
+                         "a larger block, or with none every block, has a slab to itself (default "
+                         "32mib where frees are cheap)"},
     lamina_option_help_t{"overlap", "true|false",
                          "grow rather than make one stream wait for another's memory"},
     lamina_option_help_t{"hold", "true|false",

@@ -50,7 +50,7 @@ class InfoTest(CommandTest):
         header = ROOT / "driver_api/include/lamina/lamina.h"
         known = re.findall(r'#define LAMINA_CAPABILITY_\w+ "(.+)"', header.read_text())
         listed = set()
-        for spec in ("hip+limit+debug", "hip+arena:mode=slabs,hold=true"):
+        for spec in ("hip+limit+debug", "hip+arena:mode=pages,hold=true"):
             listed.update(self.info("--chain", spec)["chain"]["capabilities"])
         self.assertEqual(listed, set(known))
 

@@ -121,7 +121,12 @@ Origin Driver::origin_of(const lamina_request_t& request) const {
 
 lamina_status_t Driver::allocate(const lamina_request_t& request, lamina_stream_t* stream,
                                  lamina_block_t& out) {
-  const Origin origin = origin_of(request);
+  Origin origin = origin_of(request);
+  // A pool's memory comes in the order of the primary context's streams.
+  if (origin == Origin::kPool && stream != nullptr &&
+      runtime_.means_other_context(stream->native)) {
+    origin = Origin::kDevice;
+  }
   const lamina_heap_t& heap = heaps_[request.heap].description;
   const bool padded =
       origin != Origin::kPage && origin != Origin::kImport && request.alignment > kVendorAlignment;

@@ -36,6 +36,40 @@ Pages::Pages(const lamina_create_info_t& info, const Runtime& runtime)
   check(Scope(runtime).call(calls_.page_granularity, &reported, &properties_,
                             kGranularityRecommended));
   granularity_ = std::max<uint64_t>(std::bit_ceil(reported), kSmallestPage);
+  if (runtime.traits().pages_preferred) try_first_page(info.self);
+}
+
+// Some devices offer pages and then refuse them. Under WSL2, it is the flag for RDMA that does it.
+void Pages::try_first_page(const lamina_allocator_t* self) {
+  const auto is_refused = [&] {
+    const lamina_status_t status = guard([&] { return cycle_one_page(); });
+    if (status == LAMINA_OUT_OF_HOST_MEMORY) check(status);
+    return status != LAMINA_OK && status != LAMINA_OUT_OF_MEMORY;
+  };
+  if (!is_refused()) return;
+  const std::string cause = api().last_error();
+  const char* outcome = "pages do not allow GPUDirect RDMA, since the device refused one that does";
+  if (!std::exchange(properties_.rdma_capable, false) || is_refused()) {
+    outcome = "no pages, since the device refused the first";
+    granularity_ = 0;
+  }
+  api().note_fallback(self, concat(outcome, ": ", cause).c_str());
+}
+
+lamina_status_t Pages::cycle_one_page() {
+  const Scope scope(runtime_);
+  lamina_block_t range{};
+  check(reserve(kDeviceHeap, granularity_, &range));
+  void* page = nullptr;
+  lamina_status_t status = scope.call(calls_.page_create, &page, granularity_, &properties_, 0);
+  if (status == LAMINA_OK) {
+    const lamina_span_t span{to_address(page), 0, granularity_};
+    status = map_with_vendor(range.span, {&span, 1});
+    if (status == LAMINA_OK) roll_back(range.device_address, granularity_);
+    runtime_.call(calls_.page_release, page);
+  }
+  keep_first(status, release(&range.span));
+  return status;
 }
 
 lamina_capability_t Pages::capability() {
@@ -43,7 +77,7 @@ lamina_capability_t Pages::capability() {
       sizeof(kTable),        slot<&Pages::query_pages>, slot<&Pages::reserve>,
       slot<&Pages::release>, slot<&Pages::map>,         slot<&Pages::unmap>,
   };
-  return {runtime_.traits().pages ? &kTable : nullptr, this};
+  return {granularity_ != 0 ? &kTable : nullptr, this};
 }
 
 lamina_status_t Pages::check_size(const char* what, uint64_t size) const {

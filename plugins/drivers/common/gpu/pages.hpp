@@ -57,6 +57,8 @@ class Pages {
     AddressRange addresses;  // the vendor's range around it
   };
 
+  void try_first_page(const lamina_allocator_t* self);
+  lamina_status_t cycle_one_page();
   lamina_status_t query_pages(uint32_t heap, lamina_pages_t* out);
   lamina_status_t map(const lamina_span_t* target, const lamina_span_t* pages, uint32_t count);
   // Undoes one map of a call that has failed. The device must be current.
@@ -73,8 +75,8 @@ class Pages {
 
   const Runtime& runtime_;
   const Calls& calls_;
-  const PageProperties properties_;
-  uint64_t granularity_ = 0;
+  PageProperties properties_;
+  uint64_t granularity_ = 0;  // 0 if there are no pages
   lamina_source_t source_{Origin::kPage};
   std::shared_mutex access_mutex_;
   std::mutex mutex_;

@@ -57,8 +57,9 @@ lamina_status_t Runtime::failure(const char* function, int code) const {
   return guard([&] { return fail(status, describe_failure(function, code), " on ", title()); });
 }
 
-Scope::Scope(const Runtime& runtime, Mode mode)
-    : runtime_(runtime), status_(runtime.enter(entry_)) {
+Scope::Scope(const Runtime& runtime, Mode mode, const void* stream)
+    : runtime_(runtime),
+      status_(runtime.means_other_context(stream) ? LAMINA_OK : runtime.enter(entry_)) {
   if (mode != kRelaxed || status_ != LAMINA_OK) return;
   status_ = runtime.call(runtime.calls().exchange_capture_mode, &capture_mode_);
   relaxed_ = status_ == LAMINA_OK;

@@ -35,6 +35,7 @@ struct Traits {
   bool total_may_be_too_low = false;  // as on an APU, which also allocates from the host's memory
   bool free_may_be_too_low = false;   // likewise, where the device is known to be one
   bool concurrent_managed_access = false;
+  bool contexts = false;  // a device has several, each with its own null and per-thread streams
   bool device_events = false;  // one event can mark all of the device's streams
   bool pools = false;
   bool pool_trim_counts_idle_bytes = false;  // otherwise all reserved bytes
@@ -108,6 +109,17 @@ class Runtime {
   virtual void clear_error() const {}
   // For a stream that the host created.
   virtual lamina_status_t stream_id(void* stream, uint64_t& out) const = 0;
+  // Not 0 if the thread's current context is one of the device's, but not its primary one.
+  virtual uint64_t other_context_id() const { return 0; }
+  // A wait for the primary context may leave such a context out. The first has the current one
+  // included in the second from now on, and throws.
+  virtual void note_current_context() const {}
+  virtual lamina_status_t synchronize_other_contexts() const { return LAMINA_OK; }
+  // Whether `stream` is a handle that now means a stream of such a context.
+  bool means_other_context(const void* stream) const {
+    const auto handle = reinterpret_cast<uintptr_t>(stream);
+    return (handle == kStreamLegacy || handle == kStreamPerThread) && other_context_id() != 0;
+  }
   // Needs Traits::device_events.
   virtual lamina_status_t record_device_event(void* /*event*/) const { return LAMINA_UNSUPPORTED; }
   // Tells `note_fallback` what this version of the runtime must do without.
@@ -165,7 +177,8 @@ class Scope {
     kRelaxed,  // for all others, which would otherwise ruin any capture under way
   };
 
-  explicit Scope(const Runtime& runtime, Mode mode = kRelaxed);
+  // If the calls are on `stream`, and that belongs to the current context, the context stays.
+  explicit Scope(const Runtime& runtime, Mode mode = kRelaxed, const void* stream = nullptr);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope();

@@ -41,8 +41,8 @@ lamina_capability_t Sharing::capability() {
 
 uint32_t Sharing::export_types() const {
   const bool handles = calls_.ipc_export && calls_.ipc_open && calls_.ipc_close;
-  return (runtime_.traits().page_descriptors ? LAMINA_EXTERNAL_FD : 0) |
-         (handles ? LAMINA_EXTERNAL_IPC_HANDLE : 0);
+  const bool descriptors = runtime_.traits().page_descriptors && pages_.granularity() != 0;
+  return (descriptors ? LAMINA_EXTERNAL_FD : 0) | (handles ? LAMINA_EXTERNAL_IPC_HANDLE : 0);
 }
 
 uint32_t Sharing::import_types() const {
@@ -54,10 +54,22 @@ uint64_t Sharing::object_size(uint64_t size) const {
 }
 
 // Zero if the runtime has none.
-Uuid Sharing::uuid() const {
+Uuid Sharing::uuid_of(int native_device) const {
   Uuid out{};
-  if (calls_.device_uuid) check(runtime_.call(calls_.device_uuid, &out, runtime_.native_device()));
+  if (calls_.device_uuid) check(runtime_.call(calls_.device_uuid, &out, native_device));
   return out;
+}
+
+bool Sharing::is_reachable_peer(const Uuid& owner) const {
+  for (uint32_t ordinal = 0; runtime_.traits().peers && ordinal < runtime_.device_count();
+       ++ordinal) {
+    const int device = runtime_.native_device_of(static_cast<int>(ordinal));
+    if (uuid_of(device) != owner) continue;
+    int reachable = 0;
+    check(runtime_.call(calls_.can_access_peer, &reachable, runtime_.native_device(), device));
+    return reachable != 0;
+  }
+  return false;
 }
 
 void Sharing::map_alone(std::span<const lamina_span_t> pages, bool exportable, Record& record) {
@@ -180,8 +192,10 @@ void Sharing::check_origin(const lamina_external_t& piece) const {
   std::copy_n(piece.device_uuid, theirs.size(), theirs.begin());
   const Uuid ours = uuid();
   if (theirs == Uuid{} || ours == Uuid{} || theirs == ours) return;
+  if (own && is_reachable_peer(theirs)) return;
   throw Error(LAMINA_INVALID_ARGUMENT, "the handle is foreign: its memory is not on device ",
-              runtime_.ordinal(), "; import it into a chain on the exporter's device");
+              runtime_.ordinal(),
+              " or on a peer that it can reach; import it into a chain on the exporter's device");
 }
 
 // For the result of handing the vendor a descriptor or a handle.

@@ -45,7 +45,9 @@ class Sharing {
   // Gives the pages addresses of their own. The caller still has them after a failure.
   void map_alone(std::span<const lamina_span_t> pages, bool exportable, Record& record);
   lamina_status_t release_pages(const lamina_span_t& range, bool imported);
-  Uuid uuid() const;
+  Uuid uuid() const { return uuid_of(runtime_.native_device()); }
+  Uuid uuid_of(int native_device) const;
+  bool is_reachable_peer(const Uuid& owner) const;
 
   HostMemory memory_;
   const Runtime& runtime_;

@@ -9,24 +9,21 @@ namespace {
 // HIP dereferences the legacy handle in some calls, so the null stream is always passed as NULL.
 void* canonical(void* stream) { return to_address(stream) == kStreamLegacy ? nullptr : stream; }
 
-// Never repeats, unlike a thread's own id, and is far from any id that a vendor gives.
-uint64_t per_thread_stream_id() {
-  static std::atomic<uint64_t> next{uint64_t{1} << 63};
-  thread_local const uint64_t id = next.fetch_add(1, std::memory_order_relaxed);
-  return id;
+// For a context's null stream, or its stream for this thread. It is far from any id that a vendor
+// gives.
+uint64_t built_in_stream_id(uint64_t context, bool is_per_thread) {
+  // Unlike a thread's own id, this never repeats.
+  static std::atomic<uint32_t> next{1};
+  thread_local const uint32_t thread = next.fetch_add(1, std::memory_order_relaxed);
+  return uint64_t{1} << 63 | context << 32 | (is_per_thread ? thread : 0);
 }
 
 }  // namespace
 
 Streams::Streams(const Runtime& runtime) : runtime_(runtime), calls_(runtime.calls()) {
-  check(create_stream(&private_stream_));
-}
-
-Streams::~Streams() { destroy_stream(private_stream_); }
-
-lamina_capability_t Streams::capability() {
-  static constexpr lamina_streams_table_t kTable = {
-      sizeof(kTable),
+  const Traits& traits = runtime.traits();
+  table_ = {
+      sizeof(table_),
       slot<&Streams::create_stream>,
       slot<&Streams::destroy_stream>,
       slot<&Streams::identify_stream>,
@@ -41,13 +38,20 @@ lamina_capability_t Streams::capability() {
       slot<&Streams::query_event>,
       slot<&Streams::synchronize_event>,
       slot<&Streams::query_capture>,
+      traits.device_events ? +slot<&Streams::record_device_event> : nullptr,
+      traits.contexts
+          ? +[](void* self,
+                void* stream) { return static_cast<const Streams*>(self)->resolve_stream(stream); }
+          : nullptr,
   };
-  static constexpr lamina_streams_table_t kWithDeviceEvents = [] {
-    lamina_streams_table_t table = kTable;
-    table.record_device_event = slot<&Streams::record_device_event>;
-    return table;
-  }();
-  return {runtime_.traits().device_events ? &kWithDeviceEvents : &kTable, this};
+  check(create_stream(&private_stream_));
+}
+
+Streams::~Streams() { destroy_stream(private_stream_); }
+
+void* Streams::resolve_stream(void* stream) const {
+  if (canonical(stream) != nullptr) return stream;
+  return runtime_.other_context_id() != 0 ? to_pointer(kStreamLegacy) : nullptr;
 }
 
 void* Streams::queue(const lamina_stream_t* stream) const {
@@ -60,7 +64,9 @@ lamina_status_t Streams::finish(const lamina_stream_t* stream) const {
 }
 
 lamina_status_t Streams::synchronize_device() {
-  return Scope(runtime_).call(calls_.device_synchronize);
+  lamina_status_t status = Scope(runtime_).call(calls_.device_synchronize);
+  keep_first(status, runtime_.synchronize_other_contexts());
+  return status;
 }
 
 lamina_status_t Streams::create_stream(void** out) {
@@ -73,10 +79,13 @@ void Streams::destroy_stream(void* stream) {
 }
 
 lamina_status_t Streams::identify_stream(void* stream, uint64_t* out_id, uint32_t* out_per_thread) {
-  const bool per_thread = to_address(stream) == kStreamPerThread;
-  *out_per_thread = per_thread ? 1 : 0;
-  *out_id = per_thread ? per_thread_stream_id() : 0;
-  if (per_thread || canonical(stream) == nullptr) return LAMINA_OK;
+  const uint64_t context = runtime_.other_context_id();
+  if (context != 0) runtime_.note_current_context();
+  const bool is_per_thread = to_address(stream) == kStreamPerThread;
+  const bool is_other_null = to_address(stream) == kStreamLegacy && context != 0;
+  *out_per_thread = is_per_thread || is_other_null ? 1 : 0;
+  *out_id = *out_per_thread != 0 ? built_in_stream_id(context, is_per_thread) : 0;
+  if (is_per_thread || canonical(stream) == nullptr) return LAMINA_OK;
   return runtime_.stream_id(stream, *out_id);
 }
 
@@ -85,11 +94,12 @@ lamina_status_t Streams::query_stream(void* stream) {
 }
 
 lamina_status_t Streams::synchronize_stream(void* stream) {
-  return Scope(runtime_).call(calls_.stream_synchronize, canonical(stream));
+  return Scope(runtime_, Scope::kRelaxed, stream)
+      .call(calls_.stream_synchronize, canonical(stream));
 }
 
 lamina_status_t Streams::launch_host_function(void* stream, void (*function)(void*), void* user) {
-  return Scope(runtime_, Scope::kQueue)
+  return Scope(runtime_, Scope::kQueue, stream)
       .call(calls_.launch_host_function, canonical(stream), function, user);
 }
 
@@ -107,12 +117,15 @@ lamina_status_t Streams::record_event(void* event, void* stream) {
 }
 
 lamina_status_t Streams::record_device_event(void* event) {
+  // No event covers these, so the host has to.
+  if (const auto status = runtime_.synchronize_other_contexts()) return status;
   const Scope scope(runtime_);
   return scope.status() != LAMINA_OK ? scope.status() : runtime_.record_device_event(event);
 }
 
 lamina_status_t Streams::wait_event(void* event, void* stream) {
-  return Scope(runtime_, Scope::kQueue).call(calls_.stream_wait_event, canonical(stream), event, 0);
+  return Scope(runtime_, Scope::kQueue, stream)
+      .call(calls_.stream_wait_event, canonical(stream), event, 0);
 }
 
 lamina_status_t Streams::query_event(void* event) { return poll(calls_.event_query, event); }
@@ -125,7 +138,8 @@ lamina_status_t Streams::synchronize_event(void* event) {
 lamina_status_t Streams::query_capture(void* stream, uint32_t* out_captured) {
   int capture_status = kCaptureStatusNone;
   const lamina_status_t status =
-      Scope(runtime_).call(calls_.stream_is_capturing, canonical(stream), &capture_status);
+      Scope(runtime_, Scope::kRelaxed, stream)
+          .call(calls_.stream_is_capturing, canonical(stream), &capture_status);
   *out_captured = capture_status != kCaptureStatusNone ? 1 : 0;
   return status;
 }

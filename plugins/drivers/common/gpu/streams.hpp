@@ -14,7 +14,7 @@ class Streams {
   Streams& operator=(const Streams&) = delete;
   ~Streams();
 
-  lamina_capability_t capability();
+  lamina_capability_t capability() { return {&table_, this}; }
 
   // Where work for `stream` is queued. The private stream never waits for another.
   void* queue(const lamina_stream_t* stream) const;
@@ -33,6 +33,7 @@ class Streams {
   void destroy_event(void* event);
   lamina_status_t record_event(void* event, void* stream);
   lamina_status_t record_device_event(void* event);
+  void* resolve_stream(void* stream) const;
   lamina_status_t wait_event(void* event, void* stream);
   lamina_status_t query_event(void* event);
   lamina_status_t synchronize_event(void* event);
@@ -41,6 +42,7 @@ class Streams {
 
   const Runtime& runtime_;
   const Calls& calls_;
+  lamina_streams_table_t table_{};
   void* private_stream_ = nullptr;
 };
 

@@ -24,7 +24,8 @@ uint64_t Transfer::stretch(const lamina_span_t& span, uint64_t offset) const {
 template <class Enqueue>
 lamina_status_t Transfer::run(const lamina_span_t& source, const lamina_span_t& target,
                               const lamina_stream_t* stream, Enqueue enqueue) const {
-  const Scope scope(runtime_, stream == LAMINA_HOST_STREAM ? Scope::kRelaxed : Scope::kQueue);
+  const Scope scope = stream == LAMINA_HOST_STREAM ? Scope(runtime_)
+                                                   : Scope(runtime_, Scope::kQueue, stream->native);
   if (scope.status() != LAMINA_OK) return scope.status();
   lamina_status_t status = LAMINA_OK;
   for (uint64_t offset = 0; offset < target.size && status == LAMINA_OK;) {

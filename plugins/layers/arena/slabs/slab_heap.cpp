@@ -66,6 +66,7 @@ Range* SlabHeap::cut_anywhere(StreamHeap& owner, uint64_t size) {
 }
 
 Range* SlabHeap::cut_exactly(Range* free, uint64_t offset, uint64_t size) {
+  if (context_.settings.never_splits) size = free->end() - offset;
   return with_index(slab_of(free), [&](auto& index) { return cut_at(index, free, offset, size); });
 }
 
@@ -225,13 +226,15 @@ lamina_status_t SlabHeap::avoid_new_peak(Miss& miss, uint64_t slab_size) {
   lock.unlock();
   if (excess == 0 || miss.capturing || idle_.empty()) return LAMINA_OK;
   // Such a free waits for every stream. If another has work, that may be a collective which waits
-  // for a rank that waits for this one. So with room to spare, the heap grows instead.
-  const bool is_quiet =
-      frees_block_ && api().other_streams_are_idle(context_.self, miss.own.stream) != 0;
-  if (frees_block_ && !is_quiet && !is_tight) return LAMINA_OK;
+  // for a rank that waits for this one. So with room to spare, the heap grows instead. A grace
+  // period says that there are streams which Lamina cannot ask.
+  const bool has_grace = context_.has_grace();
+  if (frees_block_ && !is_tight &&
+      (has_grace || api().other_streams_are_idle(context_.self, miss.own.stream) == 0)) {
+    return LAMINA_OK;
+  }
   // In a grace period even the stream's own slabs await the whole device.
-  const Patience patience =
-      context_.has_grace() && !is_quiet ? Patience::kNone : Patience::kOwnStream;
+  const Patience patience = has_grace && !is_tight ? Patience::kNone : Patience::kOwnStream;
   for (uint64_t freed = 0; freed < excess;) {
     const lamina_status_t status = evict(patience, &miss.own, freed);
     if (status != LAMINA_OK) return status == LAMINA_NOT_FOUND ? LAMINA_OK : status;

@@ -13,15 +13,20 @@ class SlabPolicy {
  public:
   SlabPolicy(const Settings& settings, const lamina_heap_t& heap, uint64_t quantum)
       : holds_(settings.hold),
+        largest_small_block_(settings.never_splits ? 0 : kSmallBlock),
         largest_slab_(heap.max_allocation_size / quantum * quantum),
         // Where a free stalls the device, or never comes, large slabs are better cut up than
         // traded.
-        roomy_split_(settings.split.value_or(
-            (heap.flags & LAMINA_HEAP_CHEAP_FREE) != 0 && !holds_ ? kCheapFreeSplit : UINT64_MAX)),
+        roomy_split_(
+            settings.never_splits
+                ? 0
+                : settings.split.value_or((heap.flags & LAMINA_HEAP_CHEAP_FREE) != 0 && !holds_
+                                              ? kCheapFreeSplit
+                                              : UINT64_MAX)),
         split_(roomy_split_) {}
 
   Slab::Kind kind_for(uint64_t size) const {
-    if (size <= kSmallBlock) return Slab::Kind::kSmall;
+    if (size <= largest_small_block_) return Slab::Kind::kSmall;
     return size <= split() ? Slab::Kind::kShared : Slab::Kind::kWhole;
   }
 
@@ -101,6 +106,7 @@ class SlabPolicy {
   bool is_creeping() const { return evictions_ > 256 && !is_tight_; }
 
   const bool holds_;
+  const uint64_t largest_small_block_;
   const uint64_t largest_slab_;
   const uint64_t roomy_split_;
   std::atomic<uint64_t> split_;

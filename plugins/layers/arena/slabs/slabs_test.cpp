@@ -45,6 +45,15 @@ TEST_F(Slabs, ABlockAboveSplitHasASlabToItself) {
   put(smaller);
 }
 
+TEST_F(Slabs, WithSplitNoneEveryBlockHasASlabToItself) {
+  stack("limit:22mib+arena:split=none,hold=true");
+  cycle({.size = 20 * kMiB});
+  const Buffer first = chain_.allocate({.size = 256});
+  const Buffer second = chain_.allocate({.size = 256});
+  EXPECT_NE(first.info().span.handle, second.info().span.handle);
+  EXPECT_EQ(try_cycle(256), LAMINA_OUT_OF_MEMORY);
+}
+
 TEST_F(Slabs, AnOddLargestBlockLeavesNoSliver) {
   Narrow<kMiB + 8>::register_as_narrow();
   stack("narrow+arena:mode=slabs");

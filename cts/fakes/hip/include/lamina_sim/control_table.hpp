@@ -65,6 +65,8 @@ struct Config {
   bool collect_misuse = false;
   // If set, the device is an APU that reports only this much of `device_bytes`.
   uint64_t carve_out_bytes = 0;
+  // Of device memory, exactly. The default is all that vendors promise; real ones give more.
+  uint64_t alignment = 256;
 };
 
 using TextVisitor = void (*)(void* user, const char* text);
