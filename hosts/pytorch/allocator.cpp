@@ -10,7 +10,12 @@ bool is_capturing(StreamHandle stream) {
     static_cast<void>(LAMINA_VENDOR(GetLastError)());
     return false;
   }
-  return status != LAMINA_VENDOR(StreamCaptureStatusNone);
+#ifdef USE_ROCM
+  // Before HIP 7.14, a stream stays invalidated after its failed capture has ended.
+  return status == hipStreamCaptureStatusActive;
+#else
+  return status != cudaStreamCaptureStatusNone;
+#endif
 }
 
 namespace {
@@ -71,7 +76,8 @@ class Allocator final : public CUDAAllocator {
 
   void emptyCache(MempoolId_t pool) override {
     each_device([&](Device& each) {
-      if (pool == kNoPool || each.pools().has(pool)) each.empty_cache();
+      if (pool == kNoPool) return each.empty_cache();
+      if (each.pools().has(pool)) each.empty_pool(pool);
     });
   }
   void cacheInfo(DeviceIndex index, size_t* largest) override {
@@ -147,8 +153,9 @@ class Allocator final : public CUDAAllocator {
   int getPoolUseCount(DeviceIndex index, MempoolId_t pool) override {
     return device(index).pools().use_count(pool);
   }
-  // Every pool splits its segments.
-  void setNoSplit(DeviceIndex /*index*/, MempoolId_t /*pool*/) override {}
+  void setNoSplit(DeviceIndex index, MempoolId_t pool) override {
+    device(index).pools().set_no_split(pool);
+  }
 #if LAMINA_TORCH_VERSION >= 211
   void setUseOnOOM(DeviceIndex index, MempoolId_t pool, bool lends) override {
     device(index).pools().set_lending(pool, lends);
@@ -236,7 +243,8 @@ class Allocator final : public CUDAAllocator {
   // -- Other processes --
 
   ShareableHandle shareIpcHandle(void* address) override {
-    return {0, offer_to_other_processes(owner_of(address), address)};
+    SharedBlock shared = offer_to_other_processes(owner_of(address), address);
+    return {shared.offset, std::move(shared.ticket)};
   }
   std::shared_ptr<void> getIpcDevPtr(std::string ticket) override {
     return redeem(ticket, device(c10::cuda::current_device()).chain());
@@ -273,8 +281,10 @@ class Allocator final : public CUDAAllocator {
                 "' does not make memory for this PyTorch; start it with '",
                 C10_STRINGIZE(LAMINA_VENDOR()), "'");
     // PyTorch expects the thread that first allocates to have a context afterwards.
+    // Setting the device would replace a green context, which a harmless call leaves current.
     const c10::cuda::CUDAGuard guard(index);
-    C10_CUDA_CHECK(LAMINA_VENDOR(SetDevice)(index));
+    const c10::cuda::CUDAStreamCaptureModeGuard relaxed(LAMINA_VENDOR(StreamCaptureModeRelaxed));
+    C10_CUDA_CHECK(LAMINA_VENDOR(Free)(nullptr));
 
     auto* opened = new Device(index, chain, history_, [this, index](auto... figures) {
       std::unique_lock copying(mutex_);
@@ -347,6 +357,8 @@ void free_tensor(void* address) { installed.raw_delete(address); }
 // `device_count` is 0 unless PyTorch has already started the device's runtime.
 extern "C" LAMINA_EXPORT void lamina_torch_install(const lamina_api_t* table, int device_count) {
   use_api(table);
+  // Reading `backend:native` asserts that PyTorch's own allocator is the one in place.
+  CUDAAllocatorConfig::instance();
   installed.init(device_count);
   c10::cuda::CUDACachingAllocator::allocator.store(&installed);
   c10::SetAllocator(c10::kCUDA, &installed);

@@ -1,6 +1,7 @@
 #include "device.hpp"
 
 #include <cstdio>
+#include <lamina/frameworks.hpp>
 
 namespace lamina::pytorch {
 namespace {
@@ -9,7 +10,6 @@ using c10::CachingAllocator::Stat;
 using c10::CachingAllocator::StatType;
 
 // As in PyTorch's own figures.
-constexpr uint64_t kSizeStep = 512;
 constexpr uint64_t kLargestSmallBlock = kMiB;
 constexpr auto kAll = static_cast<size_t>(StatType::AGGREGATE);
 constexpr std::array kCounted = {&DeviceStats::allocation, &DeviceStats::allocated_bytes,
@@ -47,17 +47,36 @@ Device::Device(DeviceIndex index, Chain shared, History& history, Observer on_ex
       history_(history),
       on_exhaustion_(std::move(on_exhaustion)),
       pools_(shared_, history, index),
+      streams_(shared_.capability<lamina_streams_table_t>()),
       // Padding would hide small overruns from a layer that looks for them.
-      size_step_(shared_.capability<lamina_findings_table_t>() ? 1 : kSizeStep),
+      size_step_(shared_.capability<lamina_findings_table_t>() ? 1 : kFrameworkAlignment),
       own_budget_(budget()) {
-  check(api().stream_register(shared_.get(), nullptr, &null_stream_));
+  if (!enable_grace(shared_, LAMINA_GRACE_DEVICE_MARKS)) {
+    TORCH_WARN("Lamina: the chain '", shared_.info().spec,
+               "' has no grace period, so a tensor that ",
+               "is used on another stream without record_stream may be overwritten once it is ",
+               "freed. Use a chain that ends in `arena`.");
+  }
   statistics_.max_split_size = -1;
   check(api().reclaim_callback_add(shared_.get(), slot<&Device::reclaim>, this));
 }
 
 StreamUse Device::use(NativeStream native) {
-  if (native.handle == nullptr) return {null_stream_};
-  if (!native.owned_by_pytorch) {
+  // Under a green context, or the program's own, the null handle means that context's stream.
+  const bool is_null = native.handle == nullptr;
+  const bool is_other_null =
+      is_null && LAMINA_HAS_FIELD(lamina_streams_table_t, streams_.table, resolve_stream) &&
+      streams_->resolve_stream != nullptr &&
+      streams_->resolve_stream(streams_.context, nullptr) != nullptr;
+  if (is_null && !is_other_null) [[likely]] {
+    lamina_stream_t* stream = null_stream_;
+    if (stream == nullptr) {
+      check(api().stream_register(shared_.get(), nullptr, &stream));
+      null_stream_ = stream;
+    }
+    return {stream};
+  }
+  if (is_other_null || !native.owned_by_pytorch) {
     auto borrowed = std::make_shared<BorrowedStream>(shared_.get(), native.handle);
     return {borrowed->get(), std::move(borrowed)};
   }
@@ -77,9 +96,9 @@ lamina_chain_t* Device::chain_of(const Allocation& allocation) const {
   return allocation.recorder ? allocation.recorder.get() : shared_.get();
 }
 
-lamina_status_t Device::obtain(Allocation& allocation, const lamina_request_t& request) const {
-  return api().block_allocate(chain_of(allocation), &request, allocation.home.stream,
-                              &allocation.block);
+lamina_status_t Device::obtain(Allocation& allocation, uint64_t size) const {
+  return allocate_for_framework(chain_of(allocation), size, allocation.home.stream,
+                                allocation.block);
 }
 
 void* Device::allocate(size_t size, NativeStream stream) {
@@ -93,9 +112,9 @@ void* Device::allocate(size_t size, NativeStream stream) {
     const std::lock_guard lock(lock_);
     allocation->recorder = recorder_;
   }
-  const lamina_request_t request{.size = align_up(std::min(size, LAMINA_MAX_SIZE), size_step_)};
-  if (const auto status = obtain(*allocation, request)) [[unlikely]] {
-    handle_failure(*allocation, request, status);
+  const uint64_t rounded = align_up(std::min(size, LAMINA_MAX_SIZE), size_step_);
+  if (const auto status = obtain(*allocation, rounded)) [[unlikely]] {
+    handle_failure(*allocation, rounded, status);
   }
   return add(std::move(allocation));
 }
@@ -114,19 +133,18 @@ uint32_t Device::reclaim(const lamina_request_t* /*request*/) {
   return 1;
 }
 
-void Device::handle_failure(Allocation& allocation, const lamina_request_t& request,
-                            lamina_status_t status) {
+void Device::handle_failure(Allocation& allocation, uint64_t size, lamina_status_t status) {
   const std::string account = api().last_error();
-  TORCH_CHECK(status == LAMINA_OUT_OF_MEMORY || request.size > memory().total, "Lamina: ", account);
-  if (!borrow_from_a_pool(allocation, request)) report_exhaustion(allocation, account);
+  TORCH_CHECK(status == LAMINA_OUT_OF_MEMORY || size > memory().total, "Lamina: ", account);
+  if (!borrow_from_a_pool(allocation, size)) report_exhaustion(allocation, account);
 }
 
-bool Device::borrow_from_a_pool(Allocation& allocation, const lamina_request_t& request) {
+bool Device::borrow_from_a_pool(Allocation& allocation, uint64_t size) {
   if (allocation.pool) return false;
   const Segments::NoGrowth no_growth;
   for (const auto& pool : pools_.lenders()) {
     allocation.pool = pool;
-    if (obtain(allocation, request) == LAMINA_OK) return true;
+    if (obtain(allocation, size) == LAMINA_OK) return true;
   }
   allocation.pool = nullptr;
   return false;
@@ -184,6 +202,7 @@ bool Device::free(void* address) {
   const std::unique_ptr<Allocation> allocation =
       live_.take(reinterpret_cast<uintptr_t>(address)).value_or(nullptr);
   if (!allocation) return false;
+  if (allocation->is_offered) offers_.leave(allocation->block.span);
   {
     const std::lock_guard lock(lock_);
     count<&Stat::decrease>(statistics_, *allocation);
@@ -242,6 +261,12 @@ void Device::empty_cache() {
   const Chain outermost = recorder_ ? recorder_ : shared_;
   lock.unlock();
   outermost.trim();
+}
+
+void Device::empty_pool(MempoolId_t pool) {
+  const uint64_t held = shared_.statistics().device.held_bytes;
+  const uint64_t released = pools_.release_idle(pool);
+  if (released != 0) shared_.trim(held - std::min(held, released));
 }
 
 Device::Memory Device::memory() const {
@@ -341,8 +366,8 @@ void Device::restore(const Checkpoint& checkpoint, std::vector<void*>& out_freed
     auto allocation = std::make_unique<Allocation>(old);
     allocation->pool = pool;
     const lamina_span_t& place = old.block.span;
-    check(
-        obtain(*allocation, {.size = place.size, .flags = LAMINA_REQUEST_PLACED, .place = &place}));
+    allocation->block = pool->chain.allocate_block(
+        {.size = place.size, .flags = LAMINA_REQUEST_PLACED, .place = &place}, old.home.stream);
     add(std::move(allocation));
   }
 }

@@ -4,6 +4,7 @@
 #include <lamina/address_table.hpp>
 #include <lamina/lock.hpp>
 
+#include "offers.hpp"
 #include "pools.hpp"
 
 namespace lamina::pytorch {
@@ -26,7 +27,7 @@ struct Allocation {
   std::shared_ptr<Pool> pool;
   Chain recorder;  // set if it went through a trace
   Context context;
-  std::string ticket;  // set once it has been offered to other processes
+  bool is_offered = false;  // to other processes
 };
 
 struct Checkpoint : AllocatorState {
@@ -56,6 +57,8 @@ class Device {
   std::vector<Allocation> allocations() const;
 
   void empty_cache();
+  // Gives back as much as that pool has idle, and leaves the rest of the cache.
+  void empty_pool(MempoolId_t pool);
   void set_fraction(double fraction);
   double fraction() const { return fraction_; }
   // The most that one request could get.
@@ -74,6 +77,7 @@ class Device {
   DeviceIndex index() const { return index_; }
   const Chain& chain() const { return shared_; }
   Pools& pools() { return pools_; }
+  Offers& offers() { return offers_; }
 
  private:
   struct Memory {
@@ -84,11 +88,10 @@ class Device {
   void give_back(const Allocation& allocation) const;
   StreamUse use(NativeStream native);
   lamina_chain_t* chain_of(const Allocation& allocation) const;
-  lamina_status_t obtain(Allocation& allocation, const lamina_request_t& request) const;
+  lamina_status_t obtain(Allocation& allocation, uint64_t size) const;
   uint32_t reclaim(const lamina_request_t* request);
-  void handle_failure(Allocation& allocation, const lamina_request_t& request,
-                      lamina_status_t status);
-  bool borrow_from_a_pool(Allocation& allocation, const lamina_request_t& request);
+  void handle_failure(Allocation& allocation, uint64_t size, lamina_status_t status);
+  bool borrow_from_a_pool(Allocation& allocation, uint64_t size);
   [[noreturn]] void report_exhaustion(const Allocation& allocation, const std::string& account);
   void* add(std::unique_ptr<Allocation> allocation);
   Event event(TraceEntry::Action action, const Allocation& allocation) const;
@@ -102,11 +105,13 @@ class Device {
   History& history_;
   Observer on_exhaustion_;
   Pools pools_;
+  Offers offers_;
+  Capability<lamina_streams_table_t> streams_;
   uint64_t size_step_;
   uint64_t own_budget_;  // what the chain's spec allows
   std::atomic<double> fraction_{1.0};
   std::atomic<bool> recording_{false};
-  lamina_stream_t* null_stream_ = nullptr;
+  std::atomic<lamina_stream_t*> null_stream_{nullptr};  // the primary context's
   AddressTable<std::unique_ptr<Allocation>> live_;
 
   mutable SpinLock lock_;  // guards all that follows, and is never held while calling the chain

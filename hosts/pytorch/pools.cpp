@@ -1,6 +1,7 @@
 #include "pools.hpp"
 
 #include <algorithm>
+#include <lamina/frameworks.hpp>
 
 namespace lamina::pytorch {
 
@@ -11,22 +12,45 @@ std::shared_ptr<Pool> Pools::in_use(MempoolId_t id) const {
   return nullptr;
 }
 
-std::shared_ptr<Pool> Pools::add_use(MempoolId_t id, Supplier supplier) {
-  std::shared_ptr<Pool> pool = in_use(id);
-  if (!pool) {
-    pool = std::make_shared<Pool>(Pool{id});
-    pool->chain =
-        Segments::stack_on(shared_, {&history_, device_, id, std::move(supplier)}, pool->segments)
-            .extend("arena:mode=slabs,hold=true");
-    pools_.push_back(pool);
-  }
-  ++pool->uses;
-  return pool;
+std::shared_ptr<Pool> Pools::install(Pool pool, Supplier supplier, const char* layout) {
+  pool.chain =
+      Segments::stack_on(shared_, {&history_, device_, pool.id, std::move(supplier)}, pool.segments)
+          .extend(concat("arena:hold=true,", layout));
+  enable_grace(pool.chain, LAMINA_GRACE_DEVICE_MARKS);
+  std::erase(pools_, in_use(pool.id));
+  return pools_.emplace_back(std::make_shared<Pool>(std::move(pool)));
 }
 
 void Pools::retain(MempoolId_t id, Supplier supplier) {
   const std::lock_guard lock(mutex_);
-  add_use(id, std::move(supplier));
+  std::shared_ptr<Pool> pool = in_use(id);
+  if (!pool) pool = install({.id = id}, std::move(supplier), "mode=slabs");
+  ++pool->uses;
+}
+
+void Pools::set_no_split(MempoolId_t id) {
+  const std::lock_guard lock(mutex_);
+  Pool pool = *find(id);
+  if (pool.never_splits) return;
+  TORCH_CHECK(!pool.has_served, "Lamina: no_split must be set before the pool's first use");
+  pool.never_splits = true;
+  install(pool, pool.segments->supplier(), "split=none");
+}
+
+// On pages, a pool grows one range instead of collecting segments, so the order of its graphs does
+// not matter. Other pools stay on slabs, whose segments libraries can register.
+std::shared_ptr<Pool> Pools::prepare(MempoolId_t id, bool for_capture) {
+  std::shared_ptr<Pool> pool = in_use(id);
+  const char* layout = shared_.capability<lamina_paged_table_t>() ? "mode=pages" : "mode=slabs";
+  if (!pool) {
+    pool = install({.id = id}, {}, layout);
+  } else if (for_capture && !pool->has_served && !pool->never_splits &&
+             !pool->segments->has_supplier()) {
+    pool = install(*pool, {}, layout);
+  }
+  pool->has_served = true;
+  ++pool->uses;
+  return pool;
 }
 
 // A replay may still be running, so the memory stays until `release_idle`.
@@ -41,8 +65,8 @@ void Pools::begin(MempoolId_t id, Filter filter, StreamHandle current) {
   const bool for_capture = !filter(current) || is_capturing(current);
   const std::lock_guard lock(mutex_);
   forget_failed_captures();
-  Route& route = routes_.emplace_back(
-      Route{add_use(id, {}), std::move(filter), for_capture, current, std::this_thread::get_id()});
+  Route& route = routes_.emplace_back(Route{prepare(id, for_capture), std::move(filter),
+                                            for_capture, current, std::this_thread::get_id()});
   routing_ = true;
   if (for_capture) route.pool->has_graphs = true;
   declare(route, for_capture);
@@ -54,11 +78,15 @@ void Pools::end(MempoolId_t id) {
   auto ended = routes_.end();
   for (auto route = routes_.begin(); route != routes_.end(); ++route) {
     const bool own = route->thread == std::this_thread::get_id();
-    if (route->pool->id == id && (own || ended == routes_.end())) ended = route;
+    if (route->pool->id == id && !route->has_ended && (own || ended == routes_.end()))
+      ended = route;
   }
   if (ended == routes_.end()) return;
-  declare(*ended, false);
-  routes_.erase(ended);
+  // vLLM and SGLang switch pools in the middle of a capture.
+  ended->has_ended = true;
+  std::erase_if(routes_, [](const Route& route) {
+    return route.has_ended && !(route.capture && is_capturing(route.stream));
+  });
   routing_ = !routes_.empty();
 }
 
@@ -90,25 +118,31 @@ std::shared_ptr<Pool> Pools::find_route(StreamHandle stream) {
   const std::lock_guard lock(mutex_);
   follow_captures();
   for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
-    if ((route->for_capture && !route->capture) || !route->filter(stream)) continue;
+    if (route->has_ended || (route->for_capture && !route->capture)) continue;
+    if (!route->filter(stream)) continue;
     if (!route->pool->has_graphs) route->pool->has_graphs = is_capturing(stream);
     return route->pool;
   }
   return nullptr;
 }
 
-void Pools::release_idle() {
+uint64_t Pools::release_idle(MempoolId_t only) {
   const std::lock_guard lock(mutex_);
   forget_failed_captures();
+  uint64_t released = 0;
   for (const auto& pool : all()) {
+    if (only != kNoPool && pool->id != only) continue;
     // PyTorch never frees a segment of a pool in use, and some users' allocators rely on that.
     if (pool->uses != 0 && (pool->has_graphs || pool->segments->has_supplier())) continue;
     // Replays run on streams that the chain has not seen. This fails during a capture.
-    if (api().chain_synchronize(pool->chain.get()) != LAMINA_OK) return;
+    if (api().chain_synchronize(pool->chain.get()) != LAMINA_OK) return released;
+    const uint64_t before = pool->segments->shared_bytes();
     const auto hold = pool->chain.capability<lamina_hold_table_t>();
     check(hold->release_idle(hold.context));
+    released += before - std::min(before, pool->segments->shared_bytes());
   }
   std::erase_if(pools_, [](const auto& pool) { return pool->uses == 0 && pool.use_count() == 1; });
+  return released;
 }
 
 void Pools::set_lending(MempoolId_t id, bool lends) {

@@ -11,6 +11,8 @@ struct Pool {
   MempoolId_t id;
   Chain chain;  // a holding arena on the shared chain
   Segments* segments = nullptr;
+  bool has_served = false;  // until then, its chain may be replaced
+  bool never_splits = false;
   int uses = 0;
   bool has_graphs = false;  // which may touch its idle memory whenever they are replayed
   bool lends = false;       // to other allocations, when memory runs out
@@ -33,8 +35,11 @@ class Pools {
   std::shared_ptr<Pool> route(StreamHandle stream) {
     return routing_ ? find_route(stream) : nullptr;
   }
-  // Gives back the idle memory that neither a graph nor a user's allocator still counts on.
-  void release_idle();
+  // Gives back the idle memory that neither a graph nor a user's allocator still counts on, of one
+  // pool or of all. Returns the bytes that went back to the shared chain.
+  uint64_t release_idle(MempoolId_t only = kNoPool);
+  // Gives each of the pool's blocks a segment of its own.
+  void set_no_split(MempoolId_t id);
   void set_lending(MempoolId_t id, bool lends);
   // The pools whose idle memory any allocation may take.
   std::vector<std::shared_ptr<Pool>> lenders() const;
@@ -53,12 +58,16 @@ class Pools {
     bool for_capture;
     StreamHandle stream;
     std::thread::id thread;
-    CaptureScope capture;  // set while the chain has been told of it
+    CaptureScope capture;    // set while the chain has been told of it
+    bool has_ended = false;  // but its capture goes on
   };
 
   // These need the lock.
   std::shared_ptr<Pool> in_use(MempoolId_t id) const;
-  std::shared_ptr<Pool> add_use(MempoolId_t id, Supplier supplier);
+  // Replaces the pool in use that has this id, if there is one.
+  std::shared_ptr<Pool> install(Pool pool, Supplier supplier, const char* layout);
+  // Retains the pool, and gives it the chain that suits its first use.
+  std::shared_ptr<Pool> prepare(MempoolId_t id, bool for_capture);
   void declare(Route& route, bool capturing);
   void follow_captures();
   void forget_failed_captures();

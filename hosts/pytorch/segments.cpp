@@ -24,6 +24,7 @@ Chain Segments::stack_on(const Chain& shared, Owner owner, Segments*& out) {
 lamina_status_t Segments::allocate(const lamina_request_t& request, lamina_stream_t* stream,
                                    lamina_block_t& out) {
   if (!may_grow_) return LAMINA_OUT_OF_MEMORY;
+  if ((request.flags & LAMINA_REQUEST_PAGE) != 0) return upstream_.allocate(request, stream, out);
   const auto handle = static_cast<StreamHandle>(stream != nullptr ? stream->native : nullptr);
   if (has_supplier()) {
     const auto address =
@@ -32,10 +33,10 @@ lamina_status_t Segments::allocate(const lamina_request_t& request, lamina_strea
     out = {.device_address = address,
            .span = {address, 0, request.size},
            .memory_type = LAMINA_MEMORY_DEVICE_LOCAL};
-    supplied_bytes_ += request.size;
   } else if (const auto status = upstream_.allocate(request, stream, out)) {
     return status;
   }
+  bytes_ += request.size;
   const Event made{TraceEntry::SEGMENT_ALLOC,
                    owner_.device,
                    out.device_address,
@@ -49,6 +50,8 @@ lamina_status_t Segments::allocate(const lamina_request_t& request, lamina_strea
 }
 
 lamina_status_t Segments::free(const lamina_block_t& block, lamina_stream_t* stream) {
+  if ((block.flags & LAMINA_REQUEST_PAGE) != 0) return upstream_.free(block, stream);
+  bytes_ -= block.span.size;
   std::unique_lock lock(mutex_);
   const auto found = std::find_if(segments_.begin(), segments_.end(), [&](const Event& segment) {
     return segment.address == block.device_address;
@@ -61,7 +64,6 @@ lamina_status_t Segments::free(const lamina_block_t& block, lamina_stream_t* str
   if (!has_supplier()) return upstream_.free(block, stream);
   if (const auto status = api().fence_wait(api().fence_mark(stream))) return status;
   owner_.supplier.free(reinterpret_cast<void*>(block.device_address));
-  supplied_bytes_ -= block.span.size;
   return LAMINA_OK;
 }
 

@@ -44,18 +44,20 @@ class Segments {
   lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream);
   lamina_capability_t query_capability(const char* id);
 
-  // Oldest first.
+  // Oldest first. A pool on pages has none.
   std::vector<Event> list() const;
   bool has_supplier() const { return owner_.supplier.allocate != nullptr; }
-  // The bytes that did not come from the shared chain.
-  uint64_t supplied_bytes() const { return supplied_bytes_; }
+  const Supplier& supplier() const { return owner_.supplier; }
+  // The bytes of the segments that came from the user's allocator, or from the shared chain.
+  uint64_t supplied_bytes() const { return has_supplier() ? bytes_.load() : 0; }
+  uint64_t shared_bytes() const { return has_supplier() ? 0 : bytes_.load(); }
 
  private:
   static inline thread_local bool may_grow_ = true;
 
   Upstream upstream_;
   Owner owner_;
-  std::atomic<uint64_t> supplied_bytes_{0};
+  std::atomic<uint64_t> bytes_{0};
   mutable std::mutex mutex_;
   std::vector<Event> segments_;
 };

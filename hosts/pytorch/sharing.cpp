@@ -1,6 +1,5 @@
 #include "sharing.hpp"
 
-#include <sys/random.h>
 #include <sys/un.h>
 
 #include <lamina/sharing.hpp>
@@ -9,34 +8,27 @@
 namespace lamina::pytorch {
 namespace {
 
-using Random = std::array<uint64_t, 2>;
-
-constexpr std::array<char, 8> kMagic = {'l', 'a', 'm', 'i', 'n', 'a', '1'};
+constexpr std::array<char, 8> kMagic = {'l', 'a', 'm', 'i', 'n', 'a', '2'};
+constexpr std::chrono::milliseconds kRetryAfter{10};
 constexpr timeval kPatience{.tv_sec = 10};
 
 struct Ticket {
   std::array<char, 8> magic = kMagic;
-  Random server{};  // names the socket
-  Random secret{};  // tells this block from a later one at its address
+  Secret server{};  // names the socket
+  Secret offer{};
   uint64_t device = 0;
-  uint64_t address = 0;
+  uint64_t lead = 0;  // from the start of the offer's memory to the bytes that are exported
 };
 
 // Comes before the pieces, and is empty if they follow.
 using Refusal = std::array<char, 512>;
-
-Random random_name() {
-  Random name{};
-  if (getrandom(name.data(), sizeof(name), 0) < 0) throw_system_failure("getrandom");
-  return name;
-}
 
 std::string as_text(const Ticket& ticket) {
   return {reinterpret_cast<const char*>(&ticket), sizeof(ticket)};
 }
 
 // Runs `bind` or `connect`. The name is abstract, so nothing is left on disk. Empty on failure.
-std::optional<Descriptor> open_socket(const Random& name, decltype(&connect) attach) {
+std::optional<Descriptor> open_socket(const Secret& name, decltype(&connect) attach) {
   sockaddr_un address{.sun_family = AF_UNIX};
   concat("lamina-", name[0], "-", name[1]).copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
   Descriptor made(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
@@ -56,7 +48,7 @@ bool is_same_user(int connection) {
 // Answers on a thread of its own, for the life of the process.
 class ExportServer {
  public:
-  ExportServer() : name_(random_name()) {
+  ExportServer() : name_(make_secret()) {
     std::optional<Descriptor> bound = open_socket(name_, &bind);
     if (!bound || listen(bound->get(), SOMAXCONN) != 0) throw_system_failure("opening a socket");
     // A forked child's copy would keep receivers waiting after this process has gone.
@@ -67,12 +59,12 @@ class ExportServer {
     std::thread([this] { serve(listener); }).detach();
   }
 
-  Ticket issue(Device& device, void* address) {
+  Ticket issue(Device& device, const Offers::Offer& offer) {
     devices_.at(device.index()) = &device;
     return {.server = name_,
-            .secret = random_name(),
+            .offer = offer.secret,
             .device = static_cast<uint64_t>(device.index()),
-            .address = reinterpret_cast<uintptr_t>(address)};
+            .lead = offer.span.offset - Offers::start_of(offer.span)};
   }
 
  private:
@@ -80,8 +72,8 @@ class ExportServer {
     for (;;) {
       const Descriptor connection(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
       if (connection.get() < 0) {
-        std::this_thread::sleep_for(
-            std::chrono::milliseconds(10));  // for a descriptor to come free
+        // Nothing announces that a descriptor has come free, and a retry at once would spin.
+        if (errno == EMFILE || errno == ENFILE) std::this_thread::sleep_for(kRetryAfter);
       } else if (is_same_user(connection.get())) {
         guard([&] { answer(connection.get()); });
       }
@@ -105,41 +97,16 @@ class ExportServer {
 
   Shared export_block(const Ticket& ticket) {
     Device* device = ticket.device < devices_.size() ? devices_[ticket.device].load() : nullptr;
-    const std::string shown = as_text(ticket);
-    lamina_span_t span{};
-    const auto look = [&](const Allocation& allocation) {
-      if (allocation.ticket == shown) span = allocation.block.span;
-    };
-    if (device != nullptr) device->with_allocation(reinterpret_cast<void*>(ticket.address), look);
-    if (span.size == 0) {
-      throw Error(LAMINA_NOT_FOUND, "the handle is stale: its tensor has been freed");
-    }
-    return Shared::of(device->chain(), span);
+    const auto span = device != nullptr ? device->offers().find(ticket.offer) : std::nullopt;
+    if (!span) throw Error(LAMINA_NOT_FOUND, "the handle is stale: its tensor has been freed");
+    return Shared::of(device->chain(), *span);
   }
 
-  Random name_;
+  Secret name_;
   std::array<std::atomic<Device*>, kMostDevices> devices_{};
 };
 
-}  // namespace
-
-std::string offer_to_other_processes(Device& device, void* address) {
-  static ExportServer& server = *new ExportServer;
-  std::string ticket = as_text(server.issue(device, address));
-  lamina_span_t span{};
-  device.with_allocation(address, [&](Allocation& allocation) {
-    TORCH_CHECK(!allocation.pool || !allocation.pool->segments->has_supplier(),
-                "Lamina cannot share memory from a MemPool's own allocator; clone the tensor");
-    // PyTorch's receiver knows a storage again by its ticket.
-    if (allocation.ticket.empty()) allocation.ticket = ticket;
-    ticket = allocation.ticket;
-    span = allocation.block.span;
-  });
-  Shared::of(device.chain(), slice(span, 0, 1));  // so that the sender hears if the chain cannot
-  return ticket;
-}
-
-std::shared_ptr<void> redeem(const std::string& text, const Chain& chain) {
+std::shared_ptr<void> import_offer(const std::string& text, const Chain& chain) {
   Ticket ticket{.magic = {}};
   if (text.size() == sizeof(ticket)) text.copy(reinterpret_cast<char*>(&ticket), sizeof(ticket));
   TORCH_CHECK(ticket.magic == kMagic, "Lamina: this tensor's handle is foreign or truncated; ",
@@ -157,7 +124,47 @@ std::shared_ptr<void> redeem(const std::string& text, const Chain& chain) {
   // PyTorch lets go of the mapping before it waits for its kernels. The per-thread stream is never
   // registered, so with that as a user the unmapping waits for the whole device.
   buffer->use_on(BorrowedStream(chain.get(), LAMINA_VENDOR(StreamPerThread)).get());
-  return {buffer, reinterpret_cast<void*>(buffer->info().device_address)};
+  return {buffer, reinterpret_cast<void*>(buffer->info().device_address - ticket.lead)};
+}
+
+}  // namespace
+
+SharedBlock offer_to_other_processes(Device& device, void* address) {
+  static ExportServer& server = *new ExportServer;
+  lamina_span_t span{};
+  Offers::Offer offer{};
+  device.with_allocation(address, [&](Allocation& allocation) {
+    TORCH_CHECK(!allocation.pool || !allocation.pool->segments->has_supplier(),
+                "Lamina cannot share memory from a MemPool's own allocator; clone the tensor");
+    span = allocation.block.span;
+    offer = device.offers().join(span);
+    // A block counts once, however often it is sent.
+    if (std::exchange(allocation.is_offered, true)) device.offers().leave(span);
+  });
+  // So that the sender hears if the chain cannot share it.
+  if (offer.span.offset == span.offset) Shared::of(device.chain(), slice(span, 0, 1));
+  return {as_text(server.issue(device, offer)),
+          static_cast<ptrdiff_t>(span.offset - Offers::start_of(span))};
+}
+
+std::shared_ptr<void> redeem(const std::string& ticket, const Chain& chain) {
+  // Never destroyed, since static destructors free tensors too.
+  static auto& mutex = *new std::mutex;
+  static auto& mapped = *new std::map<std::pair<lamina_chain_t*, std::string>, std::weak_ptr<void>>;
+  static size_t size_to_sweep = 0;
+
+  const std::pair key(chain.get(), ticket);
+  std::unique_lock lock(mutex);
+  if (std::shared_ptr<void> known = mapped[key].lock()) return known;
+  lock.unlock();
+  std::shared_ptr<void> memory = import_offer(ticket, chain);
+  lock.lock();
+  mapped[key] = memory;
+  if (mapped.size() > size_to_sweep) {
+    std::erase_if(mapped, [](const auto& entry) { return entry.second.expired(); });
+    size_to_sweep = 2 * mapped.size();
+  }
+  return memory;
 }
 
 }  // namespace lamina::pytorch

@@ -6,10 +6,15 @@
 
 namespace lamina::pytorch {
 
-// The ticket is good, for processes of the same user, until the block is freed.
-std::string offer_to_other_processes(Device& device, void* address);
+struct SharedBlock {
+  std::string ticket;  // good, for processes of the same user, at least until the block is freed
+  ptrdiff_t offset;    // of the block from what `redeem` returns
+};
 
-// Maps the block, until the result has gone and the device has finished the work queued by then.
+SharedBlock offer_to_other_processes(Device& device, void* address);
+
+// Maps the memory, until each result for that ticket has gone and the device has finished the work
+// queued by then.
 std::shared_ptr<void> redeem(const std::string& ticket, const Chain& chain);
 
 }  // namespace lamina::pytorch

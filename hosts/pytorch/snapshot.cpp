@@ -1,6 +1,7 @@
 #include "snapshot.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace lamina::pytorch {
 namespace {
@@ -39,15 +40,18 @@ std::vector<lamina_extent_t> device_extents(const Chain& chain) {
   return extents;
 }
 
-// Joins neighbouring extents, and leaves out those that are the segments of pools.
-void add_shared_segments(const Chain& chain, SegmentMap& segments) {
+// Joins neighbouring extents, and leaves out what earlier calls have found to be a pool's.
+void add_joined_extents(const Chain& chain, MempoolId_t pool, SegmentMap& segments) {
+  const bool is_paged = static_cast<bool>(chain.capability<lamina_paged_table_t>());
   SegmentInfo* open = nullptr;
   uint64_t handle = 0;
   for (const lamina_extent_t& extent : device_extents(chain)) {
     const uint64_t address = extent.device_address;
     const auto pooled = segments.lower_bound(address);
     if (address == 0) {
-      add_segment(segments, kIdlePagesAddress, extent.span.size);
+      // One that is live is a pool's page.
+      if (extent.state != LAMINA_EXTENT_LIVE)
+        add_segment(segments, kIdlePagesAddress, extent.span.size);
     } else if (pooled != segments.end() && pooled->first < address + extent.span.size) {
       open = nullptr;
     } else if (open != nullptr && handle == extent.span.handle &&
@@ -55,6 +59,9 @@ void add_shared_segments(const Chain& chain, SegmentMap& segments) {
       open->total_size += extent.span.size;
     } else {
       open = &add_segment(segments, address, extent.span.size);
+      open->is_expandable = is_paged;
+      open->owner_private_pool_id = pool;
+      if (extent.stream != nullptr) open->stream = static_cast<StreamHandle>(extent.stream->native);
       handle = extent.span.handle;
     }
   }
@@ -70,13 +77,15 @@ void pad_to(SegmentInfo& segment, uint64_t& end, uint64_t address) {
 std::vector<SegmentInfo> describe_segments(Device& device) {
   SegmentMap segments;
   for (const auto& pool : device.pools().all()) {
-    for (const Event& made : pool->segments->list()) {
+    const std::vector<Event> slabs = pool->segments->list();
+    if (slabs.empty()) add_joined_extents(pool->chain, pool->id, segments);
+    for (const Event& made : slabs) {
       SegmentInfo& segment = add_segment(segments, made.address, made.size);
       segment.stream = made.stream;
       segment.owner_private_pool_id = made.pool;
     }
   }
-  add_shared_segments(device.chain(), segments);
+  add_joined_extents(device.chain(), kNoPool, segments);
 
   std::map<uint64_t, Allocation> live;
   for (Allocation& allocation : device.allocations()) {
@@ -115,10 +124,14 @@ std::vector<SegmentInfo> describe_segments(Device& device) {
 
 void account_for_unmapped(const std::vector<SegmentInfo>& segments,
                           std::vector<TraceEntry>& trace) {
+  std::set<MempoolId_t> on_slabs;  // whose segments have events of their own
+  for (const TraceEntry& entry : trace) {
+    if (entry.action_ == TraceEntry::SEGMENT_FREE) on_slabs.insert(entry.mempool_);
+  }
   std::map<uint64_t, std::pair<uint64_t, size_t>> used;  // the end, and an entry, by start
   for (size_t index = 0; index < trace.size(); ++index) {
     const TraceEntry& entry = trace[index];
-    if (entry.action_ != TraceEntry::FREE_COMPLETED || entry.mempool_ != kNoPool) continue;
+    if (entry.action_ != TraceEntry::FREE_COMPLETED || on_slabs.contains(entry.mempool_)) continue;
     used[entry.addr_] = std::max(used[entry.addr_], {entry.addr_ + entry.size_, index});
   }
   const size_t recorded = trace.size();

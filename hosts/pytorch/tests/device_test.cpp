@@ -1,87 +1,10 @@
-// The allocator's bookkeeping on the simulator, with the test in PyTorch's place.
-#include <gmock/gmock.h>
-
-#include <filesystem>
-#include <fstream>
-#include <lamina_sim/native.hpp>
 #include <set>
 
-#include "sharing.hpp"
+#include "fixture.hpp"
 #include "snapshot.hpp"
 
 namespace lamina::pytorch {
 namespace {
-
-using testing::HasSubstr;
-using testing::StartsWith;
-using testing::ThrowsMessage;
-
-constexpr MempoolId_t kPool{0, 1};
-constexpr const char* kPages = "hip+limit+arena:mode=pages";
-
-StreamHandle captured_stream = nullptr;
-
-class Adapter : public testing::TestWithParam<const char*> {
- protected:
-  static void SetUpTestSuite() { use_api(lamina_get_api(LAMINA_ABI_VERSION)); }
-
-  // As in PyTorch, devices and streams are never destroyed. The list is for the leak checker.
-  template <class T>
-  static T& for_good(T* object) {
-    static auto& kept = *new std::vector<void*>;
-    kept.push_back(object);
-    return *object;
-  }
-  Device& open(DeviceIndex index) {
-    const Chain chain = Chain::create(GetParam(), {.device = static_cast<uint32_t>(index)});
-    return for_good(new Device(index, chain, history, [this](auto...) { ++failures; }));
-  }
-  NativeStream new_stream() { return {reinterpret_cast<StreamHandle>(hip().create_stream())}; }
-  static sim::hipStream_t of(NativeStream stream) {
-    return reinterpret_cast<sim::hipStream_t>(stream.handle);
-  }
-  static sim::Native& hip() {
-    static auto& simulator = *new sim::Native;
-    return simulator;
-  }
-
-  void begin_capture(NativeStream stream) {
-    device.pools().begin(kPool, &is_capturing, stream.handle);
-    hip().begin_capture(of(stream));
-    captured_stream = stream.handle;
-  }
-  sim::hipGraphExec_t stop_capturing() {
-    return hip().end_capture(of({std::exchange(captured_stream, nullptr)}));
-  }
-  sim::hipGraphExec_t end_capture() {
-    const auto graph = stop_capturing();
-    device.pools().end(kPool);
-    return graph;
-  }
-  // Leaves one idle segment in a pool that a user's allocator supplies.
-  void* fill_a_supplied_pool(size_t size) {
-    const auto take = [this](size_t bytes, StreamHandle) {
-      return ++supplied, hip().malloc(bytes);
-    };
-    device.pools().retain(kPool,
-                          {take, [this](void* address) { --supplied, hip().free(address); }});
-    device.pools().begin(
-        kPool, [](StreamHandle) { return true; }, stream.handle);
-    void* block = device.allocate(size, stream);
-    device.free(block);
-    device.pools().end(kPool);
-    device.pools().release(kPool);
-    return block;
-  }
-  uint64_t reserved() const { return device.statistics().reserved_bytes[0].current; }
-
-  sim::Native& started = hip();
-  History& history = for_good(new History);
-  int failures = 0;
-  int supplied = 0;
-  Device& device = open(0);
-  NativeStream stream = new_stream();
-};
 
 TEST_P(Adapter, FiguresFollowBlocks) {
   void* block = device.allocate(1000, stream);
@@ -220,6 +143,7 @@ TEST_P(Adapter, APoolLendsWhatItHasIfAskedAndNoGraphUsesIt) {
 }
 
 TEST_P(Adapter, APoolLendsTheRestOfASegmentThatIsInUse) {
+  device.pools().retain(kPool, {});
   device.pools().begin(
       kPool, [](StreamHandle) { return true; }, stream.handle);
   device.pools().set_lending(kPool, true);
@@ -267,42 +191,64 @@ TEST_P(Adapter, SnapshotsAddUpAndCoverThePast) {
   }
 }
 
-TEST_P(Adapter, BadTicketsSayWhy) {
-  void* block = device.allocate(1000, stream);
-  const std::string ticket = offer_to_other_processes(device, block);
-  EXPECT_EQ(offer_to_other_processes(device, block), ticket);
-  const auto refused = [&](const std::string& text, const char* why) {
-    EXPECT_THAT([&] { redeem(text, device.chain()); }, ThrowsMessage<c10::Error>(HasSubstr(why)));
-  };
-  refused(ticket.substr(1), "foreign or truncated");
-  refused(std::string(ticket).replace(8, 16, 16, 'x'), "does not answer");
-  device.free(block);
-  EXPECT_EQ(device.allocate(1000, stream), block);
-  refused(ticket, "stale");
+TEST_P(Adapter, BlocksAreAlignedBesideOtherUsersOfTheChain) {
+  for (int round = 0; round < 4; ++round) {
+    lamina_stream_t* null_stream = BorrowedStream(device.chain().get(), nullptr).get();
+    device.chain().allocate_block({.size = 256}, null_stream);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(device.allocate(100, {})) % 512, 0U);
+  }
 }
 
-// Runs twice: the first process starts the second, and names the ticket's file in its environment.
-TEST_P(Adapter, AnotherProcessRedeemsATicket) {
-  constexpr size_t kSize = 9 * kMiB;
-  if (const char* file = std::getenv("TICKET")) {
-    std::ifstream input(file, std::ios::binary);
-    auto mapped = redeem({std::istreambuf_iterator<char>(input), {}}, device.chain());
-    EXPECT_TRUE(hip().holds(mapped.get(), 1, kSize));
-    // As in PyTorch, the mapping goes while work on it is still queued.
-    const sim::Hold hold(hip(), of(stream), std::chrono::milliseconds(100));
-    hip().fill(mapped.get(), 2, kSize, of(stream));
-    return mapped.reset();
+TEST_P(Adapter, WithNoSplitEachBlockStartsASegment) {
+  device.pools().retain(kPool, {});
+  device.pools().set_no_split(kPool);
+  device.pools().begin(
+      kPool, [](StreamHandle) { return true; }, stream.handle);
+  device.free(device.allocate(8 * kMiB, stream));
+  std::set<uint64_t> blocks;
+  for (const size_t size : {4 * kKiB, 4 * kKiB, 3 * kMiB, 3 * kMiB}) {
+    blocks.insert(reinterpret_cast<uintptr_t>(device.allocate(size, stream)));
   }
-  device.allocate(3 * kMiB, {});
-  void* block = device.allocate(kSize, {});
-  hip().fill(block, 1, kSize, nullptr);
-  hip().synchronize(nullptr);
-  std::ofstream("ticket", std::ios::binary) << offer_to_other_processes(device, block);
-  const std::string again =
-      concat("TICKET=ticket '", std::filesystem::read_symlink("/proc/self/exe").string(),
-             "' --gtest_filter=*", testing::UnitTest::GetInstance()->current_test_info()->name());
-  EXPECT_EQ(std::system(again.c_str()), 0);  // NOLINT(bugprone-command-processor): our own path
-  EXPECT_TRUE(hip().holds(block, 2, kSize));
+  device.pools().end(kPool);
+  for (const SegmentInfo& segment : describe_segments(device)) {
+    if (segment.owner_private_pool_id == kPool) blocks.erase(segment.address);
+  }
+  EXPECT_THAT(blocks, testing::IsEmpty());
+}
+
+TEST_P(Adapter, AGraphPoolIsOnPagesIfTheChainIs) {
+  for (size_t size = 8 * kMiB; size <= 96 * kMiB; size += 8 * kMiB) {
+    begin_capture(stream);
+    device.free(device.allocate(size, stream));
+    end_capture();
+  }
+  EXPECT_EQ(reserved() == 96 * kMiB, GetParam() == std::string_view(kPages)) << reserved();
+}
+
+TEST_P(Adapter, ACaptureStaysDeclaredWhileItsPoolIsSwitched) {
+  device.free(device.allocate(32 * kMiB, stream));
+  begin_capture(stream);
+  device.pools().end(kPool);
+  device.empty_cache();
+  EXPECT_EQ(reserved(), 32 * kMiB);
+  device.pools().begin(kPool, &is_capturing, stream.handle);
+  end_capture();
+  device.empty_cache();
+  EXPECT_EQ(reserved(), 0U);
+}
+
+TEST_P(Adapter, EmptyingOnePoolLeavesTheRestOfTheCache) {
+  device.pools().retain(kPool, {});
+  device.pools().begin(
+      kPool, [](StreamHandle) { return true; }, stream.handle);
+  device.free(device.allocate(16 * kMiB, stream));
+  device.pools().end(kPool);
+  for (int use = 0; use < 2; ++use) device.pools().release(kPool);
+  std::array<void*, 3> cached{};
+  for (void*& block : cached) block = device.allocate(16 * kMiB, stream);
+  for (void* block : cached) device.free(block);
+  device.empty_pool(kPool);
+  EXPECT_EQ(reserved(), 48 * kMiB);
 }
 
 INSTANTIATE_TEST_SUITE_P(PagesAndSlabs, Adapter, testing::Values(kPages, "hip+limit+arena"));
