@@ -5,10 +5,12 @@ import os
 import sys
 from typing import NoReturn
 
-from lamina import _children
+from lamina import _children, _usage
+from lamina._errors import Error
 from lamina._paths import COMMAND
 
-RUN_SUMMARY = "Run a Python program with PyTorch, CuPy and Numba on Lamina."
+RUN_SUMMARY = "Run a Python program with PyTorch, CuPy, Numba and RMM on Lamina."
+BUILD_SUMMARY = "Compile the allocator for this PyTorch now, for machines that have no compiler."
 
 
 def run(arguments: list[str]) -> NoReturn:
@@ -29,20 +31,34 @@ def run(arguments: list[str]) -> NoReturn:
         os.environ["LAMINA_CHAIN"] = options.chain
     for framework in _children.FRAMEWORKS:
         _children.inherit(framework)
+    _usage.begin()
     program = ["-m", *options.module] if options.module else []
     os.execv(sys.executable, [sys.executable, *program, *options.script])
+
+
+def build(arguments: list[str]) -> NoReturn:
+    argparse.ArgumentParser(prog="lamina build", description=BUILD_SUMMARY).parse_args(arguments)
+    from lamina.torch import _build
+
+    try:
+        print(_build.build_ahead(_build.installed_target()))
+    except (Error, ModuleNotFoundError) as error:
+        sys.exit(f"lamina: {error}")
+    sys.exit(0)
 
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     if arguments[:1] == ["run"]:
         run(arguments[1:])
+    if arguments[:1] == ["build"]:
+        build(arguments[1:])
     if arguments in ([], ["-h"], ["--help"]):
-        print(f"lamina run SCRIPT: {RUN_SUMMARY}\n", flush=True)
+        print(f"lamina run SCRIPT: {RUN_SUMMARY}\nlamina build: {BUILD_SUMMARY}\n", flush=True)
     if not COMMAND.exists():
         print(
-            "lamina: this installation has only `run`, because the libraries that the other "
-            "commands need were missing when it was built. Install them (on Debian and Ubuntu: "
+            "lamina: this installation has only `run` and `build`, because the libraries that the "
+            "other commands need were missing when it was built. Install them (on Debian and Ubuntu: "
             "libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev), then reinstall with "
             "`pip install --force-reinstall --no-cache-dir`.",
             file=sys.stderr,

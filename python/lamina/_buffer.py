@@ -147,10 +147,14 @@ class Buffer(_core.BufferProtocol):
         copy: bool | None = None,
     ) -> Any:
         device = self.__dlpack_device__()
-        if copy or (dl_device is not None and tuple(dl_device) != device):
-            raise BufferError(
-                "a Lamina buffer is only exported in place; copy the array afterwards"
-            )
+        if dl_device is not None and tuple(dl_device) != device:
+            raise BufferError("a Lamina buffer is exported in place, on its device; move it afterwards")
+        if copy:
+            memory = _core.parse_flags(_core.MEMORY, self.memory)
+            whole = Buffer(self._chain, self._chain.allocate(self.size, 0, memory, 0, None))
+            twin = whole.view(self.dtype, self.shape)
+            self.copy_to(twin)
+            return twin.__dlpack__(stream=stream, max_version=max_version)
         if self._handle.is_read_only and (max_version is None or max_version[0] < 1):
             raise BufferError("a read-only buffer needs a consumer that speaks DLPack 1")
         if device[0] == _types.CPU:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from lamina import _core, _defaults, _foreign, _types
+from lamina import _core, _defaults, _foreign, _types, _usage
 from lamina._buffer import Buffer, as_bytes
 from lamina._core import Stream
 from lamina._errors import ArgumentError, Error
@@ -60,6 +60,7 @@ class Chain:
 
     def __init__(self, spec: str = "auto+arena", *, device: int = 0) -> None:
         self._handle = self._front = _core.Chain.create(_encoded(spec), _device_index(device))
+        _usage.note_use()
 
     @classmethod
     def _over(cls, handle: _core.Chain) -> Chain:
@@ -262,7 +263,9 @@ _defaults.users.append(lambda: bool(_default_chains))
 
 def default_chain(device: int = 0) -> Chain:
     """The chain that LAMINA_CHAIN names, which the frameworks and `lamina_malloc` share."""
-    known = _default_chains.get(device)
-    return known or _default_chains.setdefault(
+    if known := _default_chains.get(device):
+        return known
+    _defaults.settle()
+    return _default_chains.setdefault(
         device, Chain._over(_core.Chain.default(_device_index(device)))
     )

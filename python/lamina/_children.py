@@ -4,7 +4,7 @@ import os
 
 from lamina._paths import PACKAGE
 
-FRAMEWORKS = ("torch", "cupy", "numba")
+FRAMEWORKS = ("torch", "cupy", "numba", "rmm")
 
 
 def _add_to_list(variable: str, item: str, separator: str) -> None:

@@ -1,11 +1,14 @@
 """Lamina as CuPy's allocator, for device and pinned memory."""
 
+import functools
 import gc
+import warnings
 from typing import Any
 
 from lamina import _children, _core, _defaults
 from lamina._chain import PINNED, Chain, default_chain
 from lamina._errors import OutOfMemoryError
+from lamina._peers import chain_open_to_peers
 
 __all__ = ["install"]
 
@@ -29,7 +32,7 @@ def install(chain: str | None = None) -> None:
 
     def allocate(size: int) -> Any:
         device = runtime.getDevice()
-        shared = default_chain(device)
+        shared = _chain_for(device)
         stream = cupy.cuda.get_current_stream()
         try:
             block = _allocate_block(shared, size, stream.ptr, is_capturing(stream))
@@ -50,6 +53,18 @@ def install(chain: str | None = None) -> None:
     cupy.cuda.set_allocator(allocate)
     cupy.cuda.set_pinned_memory_allocator(allocate_pinned)
     _children.inherit("cupy")
+
+
+@functools.cache
+def _chain_for(device: int) -> Chain:
+    chain = chain_open_to_peers(device)
+    if not chain._handle.enable_grace():
+        warnings.warn(
+            f"Lamina: the chain {chain.spec!r} has no grace period, so an array that another stream "
+            "still uses may be overwritten once it is freed. Use a chain that ends in `arena`.",
+            stacklevel=3,
+        )
+    return chain
 
 
 def _allocate_block(chain: Chain, size: int, stream: int, capturing: bool) -> _core.Block:

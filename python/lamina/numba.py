@@ -8,10 +8,13 @@ from numba import cuda
 
 from lamina import _children, _defaults
 from lamina._buffer import Buffer
-from lamina._chain import Chain, default_chain
+from lamina._chain import Chain
 from lamina._errors import UnsupportedError
+from lamina._peers import chain_open_to_peers
 
 __all__ = ["MemoryManager", "install"]
+
+_ALIGNMENT = 512  # as the vendor's own allocations have
 
 
 def _drop(buffer: Buffer) -> None:
@@ -25,7 +28,7 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     @property
     def _chain(self) -> Chain:
-        return default_chain(self.context.device.id)
+        return chain_open_to_peers(self.context.device.id)
 
     def initialize(self) -> None:
         # Not in `install`: programs import `numba.cuda` on machines of any vendor, just to ask.
@@ -33,7 +36,7 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
 
     def memalloc(self, size: int) -> Any:
         # Numba names no stream, so the memory must be idle now, and outlast the work on them all.
-        owner = [self._chain.allocate(max(size, 1))]
+        owner = [self._chain.allocate(max(size, 1), alignment=_ALIGNMENT)]
         owner[0]._use_on_any_stream()
         deallocations = self.deallocations
         return cuda.MemoryPointer(

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <lamina/frameworks.hpp>
 #include <lamina/sharing.hpp>
 
 #include "bindings.hpp"
@@ -36,12 +37,16 @@ PyStream owning(Stream stream) {
   return PyStream({owner, owner->get()});
 }
 
-// Freed on the stream that it was allocated on, as CuPy's own pool does.
+// Unless told otherwise, it is freed on the stream that allocated it, as in CuPy's own pool.
 struct Block {
-  ~Block() { api().block_free(chain.get(), &block, stream.get()); }
+  ~Block() {
+    api().block_free(chain.get(), &block,
+                     (free_stream.get() != nullptr ? free_stream : stream).get());
+  }
 
   Chain chain;
   BorrowedStream stream;
+  BorrowedStream free_stream;
   lamina_block_t block{};
 };
 using PyBlock = BlockingValue<std::unique_ptr<Block>>;
@@ -52,8 +57,12 @@ PyBlock allocate_block(Self chain, uint64_t size, uintptr_t stream, bool capturi
   auto made = std::make_unique<Block>();
   made->chain = *chain;
   made->stream = BorrowedStream(chain->get(), reinterpret_cast<void*>(stream));
-  made->block = chain->allocate_block({.size = size}, made->stream.get());
+  check(allocate_for_framework(chain->get(), size, made->stream.get(), made->block));
   return PyBlock(std::move(made));
+}
+
+void set_free_stream(const PyBlock& block, uintptr_t stream) {
+  (*block)->free_stream = BorrowedStream((*block)->chain.get(), reinterpret_cast<void*>(stream));
 }
 
 void release_owner(void* owner) {
@@ -182,9 +191,9 @@ PyBuffer allocate(Self chain, uint64_t size, uint64_t alignment, uint32_t memory
 }  // namespace
 
 void bind_chains(nb::module_& module) {
-  nb::class_<PyBlock>(module, "Block").def_prop_ro("address", [](const PyBlock& self) {
-    return (*self)->block.device_address;
-  });
+  nb::class_<PyBlock>(module, "Block")
+      .def_prop_ro("address", [](const PyBlock& self) { return (*self)->block.device_address; })
+      .def("set_free_stream", &set_free_stream, Unlocked());
 
   nb::class_<PyChain> chain(module, "Chain");
   const auto unlocked = [&](const char* name, auto function) {
@@ -218,6 +227,7 @@ void bind_chains(nb::module_& module) {
   unlocked("device_memory", &device_memory);
   unlocked("budget", &budget);
   unlocked("set_budget", &set_budget);
+  unlocked("enable_grace", [](Self self) { return enable_grace(*self, 0); });
   unlocked("enable_peer", &enable_peer);
   unlocked("trim", [](Self self, uint64_t target) { self->trim(target); });
   unlocked("synchronize", [](Self self) { self->synchronize(); });

@@ -136,3 +136,10 @@ def test_an_array_must_be_on_the_chains_device(hip, host):
 def test_the_sample(python):
     sample = Path(__file__).parents[2] / "samples" / "python_buffers" / "buffers.py"
     assert python(sample).stdout.startswith("[[7 7 7]\n [7 7 7]]")
+
+
+def test_dlpack_copies_on_request(host):
+    buffer = host.upload(bytes([1, 2, 3, 4])).view("uint8", (2, 2))
+    copy = numpy.from_dlpack(buffer, copy=True)
+    buffer.fill(0)
+    assert copy.tolist() == [[1, 2], [3, 4]]

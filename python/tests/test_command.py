@@ -89,9 +89,47 @@ def test_run_refuses_a_bad_call(python, arguments):
 
 def test_the_users_own_start_up_module_still_runs(python, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("mine = True")
-    script = "import sitecustomize; assert sitecustomize.mine"
+    script = "import lamina, sitecustomize; assert sitecustomize.mine; lamina.Chain('host')"
     result = python("-m", "lamina", "run", "script.py", script=script, PYTHONPATH=str(tmp_path))
     assert result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("script", "why"),
+    [
+        ("pass", "the program imported none of torch"),
+        ("import cupy", "cupy was imported, but allocated nothing"),
+        ("import cupy; cupy.hooks['device'](8)", None),
+        ("import os, sys; os.system(sys.executable + ' child.py')", None),
+        ("import os; os.closerange(3, 99); mine = [open('mine', 'w') for _ in range(9)]", None),
+    ],
+)
+def test_run_says_if_nothing_used_lamina(python, tmp_path, cupy_stand_in, script, why):
+    (tmp_path / "child.py").write_text("import cupy, os; cupy.hooks['device'](8); os._exit(0)")
+    said = python("-m", "lamina", "run", "script.py", script=script).stderr
+    assert said.startswith(f"lamina: nothing used Lamina: {why}") if why else said == ""
+
+
+def test_cupy_gets_a_grace_period_or_a_warning(python, cupy_stand_in):
+    script = "import cupy; cupy.hooks['device'](8)"
+    for chain, warns in (("auto+arena+limit", False), ("auto+arena+caching", True)):
+        said = python("-m", "lamina", "run", "--chain", chain, "script.py", script=script).stderr
+        assert ("has no grace period" in said) == warns
+
+
+def test_cupys_devices_reach_each_others_pages(python, cupy_stand_in):
+    # The simulator aborts on a fill from a device that has no access.
+    script = """
+        import ctypes, cupy, os
+        hip = ctypes.CDLL(os.environ["LAMINA_HIP_LIBRARY"])
+        blocks = [cupy.hooks["device"](8) for cupy.device in (0, 1)]
+        for device, block in zip((1, 0), blocks):
+            assert block.address % 512 == hip.hipSetDevice(device) == 0
+            target = ctypes.c_void_p(block.address)
+            assert hip.hipMemsetD8Async(target, 1, ctypes.c_size_t(8), None) == 0
+            assert hip.hipDeviceSynchronize() == 0
+        """
+    python("-m", "lamina", "run", "--chain", "hip+arena:mode=pages", "script.py", script=script)
 
 
 def test_each_rank_uses_its_own_device_and_trace(python, tmp_path, cupy_stand_in):

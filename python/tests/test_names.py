@@ -31,7 +31,7 @@ def public(names):
 def test_the_package():
     assert set(lamina.__all__) == {*MEMBERS, *OTHERS.split()}
     modules = public(module.name for module in pkgutil.iter_modules(lamina.__path__))
-    assert modules == {"cupy", "numba", "torch"}
+    assert modules == {"cupy", "numba", "rmm", "torch"}
 
 
 @pytest.mark.parametrize("name", MEMBERS)

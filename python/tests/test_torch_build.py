@@ -57,6 +57,20 @@ def test_many_ranks_compile_once_for_each_version(compiler, cache, capsys):
     assert _build.build(some_torch("2.12.0")) != _build.build(some_torch())
 
 
+def test_a_library_built_ahead_needs_neither_compiler_nor_cache(compiler, tmp_path, monkeypatch):
+    monkeypatch.setattr(_build, "PREBUILT", tmp_path / "prebuilt")
+    compiler('echo whole >"${@: -1}"')
+    built = _build.build_ahead(some_torch())
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null")
+    assert (_build.build(some_torch()), built.read_text()) == (built, "whole\n")
+
+
+def test_the_build_command_says_what_it_lacks(python, tmp_path):
+    (tmp_path / "torch.py").write_text("__version__ = '2.11.0'\nclass version: hip = cuda = None")
+    assert python("-m", "lamina", "build", status=1).stderr.startswith("lamina: PyTorch 2.11.0 has")
+
+
 def test_failures_name_the_remedy(compiler, cache, monkeypatch):
     with pytest.raises(lamina.BuildError, match=r"2\.10 or later"):
         _build.build(some_torch("2.9.1"))

@@ -6,6 +6,7 @@ job starts inherits it, whatever its interpreter.
 
 from __future__ import annotations
 
+import atexit
 import importlib.machinery
 import importlib.util
 import os
@@ -15,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-FRAMEWORK_OF_MODULE = {"torch": "torch", "cupy": "cupy", "numba.cuda": "numba"}
+FRAMEWORK_OF_MODULE = {"torch": "torch", "cupy": "cupy", "numba.cuda": "numba", "rmm": "rmm"}
 
 
 def install(framework: str) -> None:
@@ -29,12 +30,21 @@ def install(framework: str) -> None:
     # It is missing while the adapter itself is importing the framework.
     if not hasattr(adapter, "install"):
         return
-    from lamina import UnsupportedError
+    from lamina import UnsupportedError, _usage
 
     try:
         adapter.install()
-    except UnsupportedError as error:  # a build without a GPU has no allocator to replace
+    except UnsupportedError as error:  # the program can still run, on the framework's allocator
         print(f"lamina: {error}", file=sys.stderr)
+        _usage.note(str(error))
+    else:
+        _usage.note(f"{framework} was imported, but allocated nothing on a GPU")
+
+
+def report_if_unused() -> None:
+    """Only in the process that `lamina run` became."""
+    if os.environ.get("LAMINA_RUN_LOG", "").startswith(f"/proc/{os.getpid()}/"):
+        importlib.import_module("lamina._usage").report()
 
 
 class InstallAfterImport:
@@ -75,4 +85,5 @@ def run_the_module_that_this_hides() -> None:
 
 
 sys.meta_path.insert(0, InstallAfterImport())
+atexit.register(report_if_unused)
 run_the_module_that_this_hides()

@@ -2,11 +2,11 @@
 
 import ctypes
 import os
+import re
 import warnings
-from pathlib import Path
 
-from lamina import _children, _core, _defaults
-from lamina._errors import Error, UnsupportedError
+from lamina import _children, _core, _defaults, _neighbours
+from lamina._errors import ArgumentError, Error
 from lamina.torch import _build
 
 __all__ = ["install"]
@@ -25,22 +25,18 @@ def install(chain: str | None = None) -> None:
     # Not at the top: in a child process, importing PyTorch is what calls this function.
     import torch
 
-    vendor = "hip" if torch.version.hip else "cuda"
-    if not torch.version.hip and not torch.version.cuda:
-        raise UnsupportedError(
-            f"PyTorch {torch.__version__} has no GPU support; install a CUDA or ROCm build"
-        )
+    target = _build.installed_target()
+    vendor = target.vendor
     if _library is not None:
         _defaults.choose(chain, vendor)
         return
+    _refuse_another_backend()
     devices = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     if any(torch.cuda.memory_reserved(device) for device in range(devices)):
         raise Error(
             "PyTorch already holds GPU memory; call lamina.torch.install() before the first tensor "
             "on the GPU, or start the script with `python -m lamina run`"
         )
-    folder = Path(torch.__file__).parent
-    target = _build.Target(folder, str(torch.__version__), vendor, torch.version.git_version)
     library = ctypes.CDLL(str(_build.build(target)))
     _defaults.choose(chain, vendor)
     _keep_nccl_from_registering_pages()
@@ -49,6 +45,25 @@ def install(chain: str | None = None) -> None:
     _defaults.users.append(torch.cuda.is_initialized)
     _defaults.recorders.append(_record_through)
     _children.inherit("torch")
+    # By the time PyTorch starts the GPU, the program has imported the libraries that it will use.
+    torch.cuda._lazy_call(_settle)
+
+
+def _refuse_another_backend() -> None:
+    for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF"):
+        backend = re.search(r"(?:^|,)\s*backend\s*:\s*(\w+)", os.environ.get(variable, ""))
+        if backend and backend[1] != "native":
+            raise ArgumentError(
+                f"{variable} asks for backend:{backend[1]}, and Lamina is a backend too. Remove "
+                "that setting, or run without Lamina; the chain auto+mempool uses the same pools."
+            )
+
+
+def _settle() -> None:
+    import torch
+
+    is_launched = any(name in os.environ for name in ("WORLD_SIZE", "MASTER_ADDR"))
+    _neighbours.prepare_for_pytorch(_defaults.settle(), is_launched or torch.cuda.device_count() > 1)
 
 
 def _keep_nccl_from_registering_pages() -> None:

@@ -12,11 +12,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lamina._errors import BuildError
+from lamina._errors import BuildError, UnsupportedError
 from lamina._paths import INCLUDE, PACKAGE
 
 SOURCES = PACKAGE / "torch" / "native"
+PREBUILT = PACKAGE / "torch" / "prebuilt"
 OLDEST = {"cuda": (2, 10), "hip": (2, 11)}
+
+
+class TooOldError(BuildError, UnsupportedError):
+    """No compiler would help, so `lamina run` goes on without Lamina."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,26 @@ class Target:
         return int(major), int(minor)
 
 
+def installed_target() -> Target:
+    # Not at the top: in a child process, importing PyTorch is what leads here.
+    import torch
+
+    if not torch.version.hip and not torch.version.cuda:
+        raise UnsupportedError(
+            f"PyTorch {torch.__version__} has no GPU support; install a CUDA or ROCm build"
+        )
+    vendor = "hip" if torch.version.hip else "cuda"
+    folder = Path(torch.__file__).parent
+    return Target(folder, str(torch.__version__), vendor, torch.version.git_version)
+
+
 def find_compiler() -> list[str]:
     command = shlex.split(os.environ.get("CXX") or "c++")
     if not command or shutil.which(command[0]) is None:
         raise BuildError(
             "Lamina must compile its allocator for this PyTorch, but there is no compiler named "
-            f"{shlex.join(command)!r}. Install g++ 12 or later, or name a C++20 compiler in CXX."
+            f"{shlex.join(command)!r}. Install g++ 12 or later, name a C++20 compiler in CXX, or "
+            "run `python -m lamina build` on a machine that has one."
         )
     return command
 
@@ -103,12 +122,13 @@ def build(target: Target) -> Path:
     """Returns the library. Of several processes, one compiles it and the others wait."""
     oldest = OLDEST[target.vendor]
     if target.release < oldest:
-        raise BuildError(
+        raise TooOldError(
             f"Lamina needs PyTorch {oldest[0]}.{oldest[1]} or later, and this is {target.version}."
         )
     library = library_path(target)
-    if library.exists():
-        return library
+    for existing in (PREBUILT / library.name, library):
+        if existing.exists():
+            return existing
     find_compiler()
     try:
         library.parent.mkdir(parents=True, exist_ok=True)
@@ -122,6 +142,16 @@ def build(target: Target) -> Path:
             "Set XDG_CACHE_HOME to a folder that you can write to."
         ) from error
     return library
+
+
+def build_ahead(target: Target) -> Path:
+    """Keeps the library in the package, where every user finds it, or else in the cache."""
+    library = build(target)
+    if library.parent == PREBUILT or not os.access(PREBUILT.parent, os.W_OK):
+        return library
+    PREBUILT.mkdir(exist_ok=True)
+    partial = Path(shutil.copy(library, PREBUILT / f"{library.stem}.{os.getpid()}.partial"))
+    return partial.replace(PREBUILT / library.name)
 
 
 def _compile(target: Target, library: Path) -> None:

@@ -37,6 +37,36 @@ def test_cupy_and_pytorch_use_what_the_other_freed(torch, cupy, chain, cap):
     assert cupy.get_default_memory_pool().total_bytes() == 0
 
 
+def test_arrays_and_tensors_are_aligned_to_512_bytes(torch, cupy, chain):
+    null_stream = chain.borrow_stream(0)
+    kept = []
+    for _ in range(3):
+        kept += [chain.allocate(256, stream=null_stream), cupy.empty(8), torch.empty(8).cuda()]
+        assert (kept[-2].data.ptr % 512, kept[-1].data_ptr() % 512) == (0, 0)
+
+
+def test_rmm_shares_the_chain_and_retries(python):
+    if importlib.util.find_spec("rmm") is None:
+        pytest.skip("RMM is not installed")
+    script = """
+        import rmm, lamina, lamina.rmm
+        lamina.rmm.install("auto+limit:64mib+arena")
+        spillable = [rmm.DeviceBuffer(size=48 << 20)]
+        assert lamina.default_chain().statistics().device.live_bytes == 48 << 20
+        def spill(size):
+            return bool(spillable) and spillable.pop() is not None
+        retrying = rmm.mr.FailureCallbackResourceAdaptor(rmm.mr.get_current_device_resource(), spill)
+        rmm.mr.set_current_device_resource(retrying)
+        data = bytes(range(256)) * (1 << 17)
+        buffer = rmm.DeviceBuffer.to_device(data, stream=rmm.pylibrmm.stream.Stream())
+        assert not spillable and buffer.tobytes() == data
+        del buffer
+        assert rmm.DeviceBuffer(size=0).size == 0
+        assert lamina.default_chain().statistics().device.live_bytes == 0
+        """
+    python(script=script)
+
+
 def test_cupy_gets_its_own_error(cupy, cap):
     cap(64 * MIB)
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="arena holds") as caught:

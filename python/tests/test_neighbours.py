@@ -1,0 +1,78 @@
+"""What Lamina does about the libraries and settings around PyTorch."""
+
+import textwrap
+
+import pytest
+
+# As much of PyTorch as `install` touches, with `lamina.torch` spared from loading the allocator.
+STAND_IN = """
+    import ctypes, unittest.mock
+    from types import SimpleNamespace as Names
+    from lamina.torch import _build
+    __version__ = "2.11.0"
+    version = Names(hip=None, cuda="13.0", git_version="")
+    at_start = []
+    cuda = Names(is_initialized=lambda: False, device_count=lambda: 2, _lazy_call=at_start.append)
+    _build.build = lambda target: "unused"
+    ctypes.CDLL = unittest.mock.Mock()
+    """
+DEFAULT = "cuda+limit+arena:overlap=true"
+
+
+@pytest.fixture
+def start(python, tmp_path):
+    """Returns the chain and NCCL's setting once PyTorch has started the GPU, and what was said."""
+    (tmp_path / "torch.py").write_text(textwrap.dedent(STAND_IN))
+    for module in ("vllm", "nixl", "torch_memory_saver"):
+        (tmp_path / f"{module}.py").touch()
+
+    def run(imports="os", **environment):
+        script = f"""
+            import os, torch, {imports}
+            torch.at_start.pop()()
+            print(os.environ["LAMINA_CHAIN"], os.environ.get("NCCL_GRAPH_REGISTER"))
+            """
+        result = python("-m", "lamina", "run", "script.py", script=script, **environment)
+        return *result.stdout.split(), result.stderr
+
+    return run
+
+
+def test_nccl_is_kept_from_registering_a_graphs_pages(start):
+    chain, setting, said = start()
+    assert (chain, setting, said.count("\n")) == (DEFAULT, "0", 1)
+    assert "NCCL_GRAPH_REGISTER=0" in said
+    assert start(RANK="1") == (DEFAULT, "0", "")
+    assert start(NCCL_GRAPH_REGISTER="1") == (DEFAULT, "1", "")
+    assert start(LAMINA_CHAIN="cuda+arena:mode=slabs")[1:] == ("None", "")
+
+
+@pytest.mark.parametrize("module", ["vllm", "nixl"])
+def test_a_neighbour_that_needs_slabs_gets_them_unless_the_user_chose(start, module):
+    chain, _, said = start(module)
+    assert (chain, said.count("\n")) == (f"{DEFAULT},mode=slabs", 1)
+    assert "using slabs" in said
+    assert start(module, LAMINA_CHAIN=DEFAULT)[0] == DEFAULT
+    # As a launcher passes the default on.
+    assert start(module, LAMINA_CHAIN=DEFAULT, LAMINA_UNCHOSEN_CHAIN=DEFAULT)[0] == chain
+
+
+def test_the_memory_saver_is_warned_of(start):
+    assert "pause() will free nothing" in start("torch_memory_saver")[2]
+
+
+@pytest.mark.parametrize("variable", ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"])
+def test_another_backend_is_refused_by_name(start, python, variable):
+    setting = {variable: "max_split_size_mb:64, backend:cudaMallocAsync"}
+    result = python("-m", "lamina", "run", "script.py", script="import torch", status=1, **setting)
+    assert f"{variable} asks for backend:cudaMallocAsync" in result.stderr
+    assert start(**{variable: "backend:native"})[0] == DEFAULT
+
+
+def test_a_pytorch_that_is_too_old_runs_without_lamina(python, tmp_path):
+    (tmp_path / "torch.py").write_text(
+        "__version__ = '2.8.0'\nclass version: hip = None; cuda = git_version = '12'\n"
+        "class cuda: is_initialized = bool"
+    )
+    said = python("-m", "lamina", "run", "script.py", script="import torch").stderr
+    assert "nothing used Lamina: Lamina needs PyTorch 2.10 or later" in said
