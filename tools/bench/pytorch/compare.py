@@ -1,7 +1,7 @@
 """Runs real jobs on Lamina, beside PyTorch's default allocator and its expandable segments.
 
-A job's three processes share the GPU, so the largest job needs about 64 GiB. They warm up together,
-and then take turns at timed passes over the same shapes, of which the fastest counts.
+A job's three processes share the GPU, which needs about 80 GB. After a pass each to warm up, they
+take turns at timed passes over the same shapes, of which the median counts.
 """
 
 import argparse
@@ -15,11 +15,15 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import torch
+from habits import HABITS
 from jobs import JOBS
 
 import lamina.torch
 
 MODES = ("default", "expandable", "lamina")
+ALL = JOBS | HABITS
+# Together, the three would not fit the card.
+WARM_UP_IN_TURN = ("embed_sorted_corpus", "release_60_gib")
 
 
 class Measure(NamedTuple):
@@ -35,7 +39,7 @@ def serve(job: str, mode: str, chain: str | None, orders: Connection) -> None:
     elif mode == "expandable":
         torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
     torch.manual_seed(7)
-    run = JOBS[job]()
+    run = ALL[job]()
     while orders.recv():
         random.seed(7)
         start = time.perf_counter()
@@ -60,6 +64,8 @@ def compare(job: str, chain: str | None, rounds: int) -> dict[str, list[Measure]
             cleanup.callback(process.join)
             cleanup.callback(process.kill)
             workers[mode].send(True)
+            if job in WARM_UP_IN_TURN:
+                workers[mode].poll(None)
         for worker in workers.values():
             worker.recv()
         passes: dict[str, list[Measure]] = {mode: [] for mode in MODES}
@@ -72,25 +78,21 @@ def compare(job: str, chain: str | None, rounds: int) -> dict[str, list[Measure]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--job", action="append", choices=JOBS, help="default: all")
+    parser.add_argument("--job", action="append", choices=ALL, help="default: all")
     parser.add_argument("--chain", help="default: the arena")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
     parser.add_argument("--json", action="store_true", help="also print every pass")
     options = parser.parse_args()
 
-    print(f"{'job':22}{'allocator':12}{'live MiB':>10}{'reserved MiB':>14}{'ms/step':>10}")
-    ratios: dict[str, list[float]] = {mode: [] for mode in MODES}
-    for job in options.job or JOBS:
+    print(f"{'job':25}{'allocator':12}{'live MiB':>10}{'reserved MiB':>14}{'ms/step':>10}")
+    for job in options.job or ALL:
         passes = compare(job, options.chain, options.rounds)
         for mode, measures in passes.items():
             _, live, reserved = measures[-1]
-            ratios[mode].append(reserved / live)
-            step_ms = min(measure.step_ms for measure in measures)
-            print(f"{job:22}{mode:12}{live:10.0f}{reserved:14.0f}{step_ms:10.2f}", flush=True)
+            step_ms = statistics.median(measure.step_ms for measure in measures)
+            print(f"{job:25}{mode:12}{live:10.0f}{reserved:14.0f}{step_ms:10.3f}", flush=True)
         if options.json:
             print(json.dumps({job: passes}), flush=True)
-    for mode, each in ratios.items():
-        print(f"mean reserved over live, {mode}: {statistics.mean(each):.3f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Six PyTorch jobs with public architectures and random weights.
+"""Eight PyTorch jobs with public architectures and random weights.
 
 Each sets up its model, and returns a function that runs one pass and counts its steps. Shapes come
 from `random`, so a seed repeats a pass.
@@ -6,6 +6,7 @@ from `random`, so a seed repeats a pass.
 
 import random
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import peft
@@ -18,6 +19,10 @@ from transformers import (
     LlamaForCausalLM,
     MixtralConfig,
     MixtralForCausalLM,
+    Qwen2Config,
+    Qwen2ForCausalLM,
+    RobertaConfig,
+    RobertaModel,
 )
 
 Pass = Callable[[], int]
@@ -143,6 +148,48 @@ def vit_serve_4streams() -> Pass:
     return run
 
 
+def embed_sorted_corpus() -> Pass:
+    model = on_gpu(RobertaModel, RobertaConfig(max_position_embeddings=1030)).eval()
+
+    def run() -> int:
+        lengths = sorted(random.randint(16, 1024) for _ in range(120))
+        with torch.inference_mode():
+            means = [model(random_text(model, 128, n)).last_hidden_state.mean(1) for n in lengths]
+        # A corpus is read once, so each pass starts cold. The default would also fill the card.
+        torch.cuda.empty_cache()
+        return len(means)
+
+    return run
+
+
+def serving_on_threads(stream_for: Callable[[int], Any]) -> Pass:
+    """Eight threads answer eight requests each. `stream_for` gets the thread's number."""
+    config = Qwen2Config(
+        hidden_size=896,
+        intermediate_size=4864,
+        num_hidden_layers=8,
+        num_attention_heads=14,
+        num_key_value_heads=2,
+    )
+    model = on_gpu(Qwen2ForCausalLM, config).eval()
+    torch.cuda.synchronize()
+
+    def serve(thread: int) -> None:
+        shapes = random.Random(thread)
+        for _ in range(8):
+            with torch.cuda.stream(stream_for(thread)), torch.inference_mode():
+                text = random_text(model, shapes.randint(1, 4), shapes.randint(64, 1500))
+                model(text).logits[:, -1].argmax(-1).cpu()
+
+    threads = ThreadPoolExecutor(8)
+    return lambda: 8 * len(list(threads.map(serve, range(8))))
+
+
+def llm_serve_8threads() -> Pass:
+    streams = [torch.cuda.Stream() for _ in range(8)]
+    return serving_on_threads(streams.__getitem__)
+
+
 JOBS = {
     job.__name__: job
     for job in (
@@ -152,5 +199,7 @@ JOBS = {
         resnet50_multiscale,
         mixtral_train,
         vit_serve_4streams,
+        embed_sorted_corpus,
+        llm_serve_8threads,
     )
 }
