@@ -58,8 +58,8 @@ def main() -> NoReturn:
     if not COMMAND.exists():
         print(
             "lamina: this installation has only `run` and `build`, because the libraries that the "
-            "other commands need were missing when it was built. Install them (on Debian and Ubuntu: "
-            "libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev), then reinstall with "
+            "other commands need were missing when it was built. Install them (on Debian and "
+            "Ubuntu: libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev), then reinstall with "
             "`pip install --force-reinstall --no-cache-dir`.",
             file=sys.stderr,
         )

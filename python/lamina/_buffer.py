@@ -148,7 +148,9 @@ class Buffer(_core.BufferProtocol):
     ) -> Any:
         device = self.__dlpack_device__()
         if dl_device is not None and tuple(dl_device) != device:
-            raise BufferError("a Lamina buffer is exported in place, on its device; move it afterwards")
+            raise BufferError(
+                "a Lamina buffer is exported in place, on its device; move it afterwards"
+            )
         if copy:
             memory = _core.parse_flags(_core.MEMORY, self.memory)
             whole = Buffer(self._chain, self._chain.allocate(self.size, 0, memory, 0, None))

@@ -25,7 +25,7 @@ def has_pages(spec: str) -> bool:
 
 
 def safe_default(spec: str) -> str:
-    """The default spec, or its like on slabs if the program has imported a library that needs them."""
+    """The default spec, on slabs if the program has imported a library that needs them."""
     parts = [part for module, part in _NEED_SLABS.items() if module in sys.modules]
     if not parts or not has_pages(spec):
         return spec

@@ -11,7 +11,7 @@ _lock = threading.Lock()
 
 
 def chain_open_to_peers(device: int) -> Chain:
-    """Devices reach each other's memory from the first allocation on both. Others get no context."""
+    """Devices reach each other's memory once both have allocated. Others get no context."""
     if chain := _chains.get(device):
         return chain
     chain = default_chain(device)

@@ -60,8 +60,8 @@ def _chain_for(device: int) -> Chain:
     chain = chain_open_to_peers(device)
     if not chain._handle.enable_grace():
         warnings.warn(
-            f"Lamina: the chain {chain.spec!r} has no grace period, so an array that another stream "
-            "still uses may be overwritten once it is freed. Use a chain that ends in `arena`.",
+            f"Lamina: the chain {chain.spec!r} has no grace period, so an array that another "
+            "stream still uses may be overwritten once freed. Use a chain that ends in `arena`.",
             stacklevel=3,
         )
     return chain

@@ -26,6 +26,7 @@ Rate churn(const Rig& rig, const Allocator& allocator) {
   std::atomic<uint64_t> calls{0};
   std::atomic<bool> stop{false};
   std::atomic<bool> failed{false};
+  std::string cause;  // empty for a peer
   std::mutex setting_up;
   std::latch ready(kThreads + 1);
   const auto work = [&](uint64_t seed) {
@@ -40,7 +41,7 @@ Rate churn(const Rig& rig, const Allocator& allocator) {
       for (void*& block : blocks) {
         if (block != nullptr) allocator.free(block, 0, 0, stream);
         block = allocator.malloc(sizes[turn++ % sizes.size()], 0, stream);
-        if (block == nullptr) failed = true;
+        if (block == nullptr && !failed.exchange(true)) cause = lamina_last_error();
       }
     }
   };
@@ -55,7 +56,7 @@ Rate churn(const Rig& rig, const Allocator& allocator) {
   const double rate = static_cast<double>(calls - calls_before) * 1e9 / watch.ns();
   stop = true;
   for (std::thread& thread : threads) thread.join();
-  if (failed) throw std::runtime_error("an allocation failed");
+  if (failed) throw std::runtime_error("an allocation failed. " + cause);
   return {rate, rig.used_bytes() - before};
 }
 

@@ -63,7 +63,9 @@ def _settle() -> None:
     import torch
 
     is_launched = any(name in os.environ for name in ("WORLD_SIZE", "MASTER_ADDR"))
-    _neighbours.prepare_for_pytorch(_defaults.settle(), is_launched or torch.cuda.device_count() > 1)
+    _neighbours.prepare_for_pytorch(
+        _defaults.settle(), is_launched or torch.cuda.device_count() > 1
+    )
 
 
 def _keep_nccl_from_registering_pages() -> None:

@@ -55,7 +55,9 @@ def on_both(python):
     """The last line that a script prints on PyTorch's allocator, and on Lamina."""
 
     def run(script, **environment):
-        script += "\n    print(torch.cuda.get_allocator_backend())"
+        script += "\n    print(torch.cuda.get_allocator_backend(), flush=True)"
+        # PyTorch's own exit sometimes aborts after a backward pass on a busy machine.
+        script += "\n    import os; os.environ['LAMINA_FRAMEWORKS'] or os._exit(0)"
         outputs = []
         for frameworks, backend in (("", "native"), ("torch", "lamina")):
             result = python(script=script, LAMINA_FRAMEWORKS=frameworks, **environment)

@@ -38,7 +38,7 @@ def test_cupy_and_pytorch_use_what_the_other_freed(torch, cupy, chain, cap):
 
 
 def test_arrays_and_tensors_are_aligned_to_512_bytes(torch, cupy, chain):
-    null_stream = chain.borrow_stream(0)
+    null_stream = chain.register_stream(0)
     kept = []
     for _ in range(3):
         kept += [chain.allocate(256, stream=null_stream), cupy.empty(8), torch.empty(8).cuda()]
@@ -55,7 +55,7 @@ def test_rmm_shares_the_chain_and_retries(python):
         assert lamina.default_chain().statistics().device.live_bytes == 48 << 20
         def spill(size):
             return bool(spillable) and spillable.pop() is not None
-        retrying = rmm.mr.FailureCallbackResourceAdaptor(rmm.mr.get_current_device_resource(), spill)
+        retrying = rmm.mr.FailureCallbackResourceAdaptor(lamina.rmm.memory_resource(), spill)
         rmm.mr.set_current_device_resource(retrying)
         data = bytes(range(256)) * (1 << 17)
         buffer = rmm.DeviceBuffer.to_device(data, stream=rmm.pylibrmm.stream.Stream())

@@ -23,7 +23,7 @@ import lamina.torch
 MODES = ("default", "expandable", "lamina")
 ALL = JOBS | HABITS
 # Together, the three would not fit the card.
-WARM_UP_IN_TURN = ("embed_sorted_corpus", "release_60_gib")
+WARM_UP_IN_TURN = ("embed_sorted_corpus", "release_60_gib", "stream_for_each_request")
 
 
 class Measure(NamedTuple):

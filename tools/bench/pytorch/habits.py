@@ -104,7 +104,14 @@ def step_with_empty_cache() -> Pass:
 
 
 def stream_for_each_request() -> Pass:
-    return serving_on_threads(lambda _: torch.cuda.Stream())
+    serve = serving_on_threads(lambda _: torch.cuda.Stream())
+
+    def run() -> int:
+        requests = serve()
+        torch.cuda.empty_cache()  # PyTorch's allocators would leave the others no room
+        return requests
+
+    return run
 
 
 HABITS = {
