@@ -33,7 +33,7 @@ class SlabPolicy {
   // A block keeps its whole slab from going back, so it shares only slabs up to this tier.
   unsigned last_tier_for(uint64_t size) const {
     if (holds_) return kTiers - 1;
-    const uint64_t largest = std::min(size, kGiB) * kSlabPerBlock;
+    const uint64_t largest = std::bit_floor(std::min(size, kGiB)) * kSlabPerBlock;
     return std::min(tier_of(largest), tier_of(std::max(split(), kStep)));
   }
 
@@ -95,7 +95,7 @@ class SlabPolicy {
   static constexpr uint64_t kStep = 2 * kMiB;
   static constexpr uint64_t kSharedSlab = 20 * kMiB;
   static constexpr uint64_t kCheapFreeSplit = 32 * kMiB;
-  static constexpr uint64_t kSlabPerBlock = 64;  // before rounding up to a tier
+  static constexpr uint64_t kSlabPerBlock = 256;  // before rounding up to a tier
   static constexpr uint64_t kLoosestFit = 16;    // a whole slab may be larger by this part
   static constexpr uint64_t kTightSlabsPerDevice = 64;
 
