@@ -210,7 +210,8 @@ void Pages::roll_back(uint64_t address, uint64_t size) const {
 }
 
 lamina_status_t Pages::map_with_vendor(const lamina_span_t& target,
-                                       std::span<const lamina_span_t> pages) const {
+                                       std::span<const lamina_span_t> pages) {
+  const PageClaims::Claim claim(claims_, pages);
   const Scope scope(runtime_);
   lamina_status_t status = scope.status();
   uint64_t end = address_of(target);
@@ -267,7 +268,9 @@ lamina_status_t Pages::unmap(const lamina_span_t* target) {
     return fail(LAMINA_INVALID_ARGUMENT, "the span is not exactly one mapped page");
   }
   entry->second.in_transit = true;
+  const lamina_span_t page{.handle = to_address(entry->second.page)};
   lock.unlock();
+  const PageClaims::Claim claim(claims_, {&page, 1});
   const Scope scope(runtime_);
   const lamina_status_t status =
       runtime_.result(calls_.unmap.name, runtime_.unmap(to_pointer(address), target->size));

@@ -11,6 +11,7 @@
 
 #include "gpu/addresses.hpp"
 #include "gpu/heaps.hpp"
+#include "gpu/page_claims.hpp"
 #include "gpu/runtime.hpp"
 
 namespace lamina::gpu {
@@ -65,7 +66,7 @@ class Pages {
   void roll_back(uint64_t address, uint64_t size) const;
 
   lamina_status_t map_with_vendor(const lamina_span_t& target,
-                                  std::span<const lamina_span_t> pages) const;
+                                  std::span<const lamina_span_t> pages);
 
   // These need `mutex_`.
   using Mappings = OrderedMap<uint64_t, Mapping>;  // by the address of their end
@@ -78,6 +79,7 @@ class Pages {
   PageProperties properties_;
   uint64_t granularity_ = 0;  // 0 if there are no pages
   lamina_source_t source_{Origin::kPage};
+  PageClaims claims_;
   std::shared_mutex access_mutex_;
   std::mutex mutex_;
   OrderedMap<uint64_t, Reservation> reservations_;  // by handle

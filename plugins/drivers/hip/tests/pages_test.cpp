@@ -1,4 +1,5 @@
 // The virtual memory capability, where HIP checks little and crashes on the rest.
+#include <lamina_test/background.hpp>
 #include <lamina_test/hip_fixture.hpp>
 
 namespace lamina::test {
@@ -39,6 +40,19 @@ class MappedPages : public HipTest {
   lamina_block_t page{};
   lamina_block_t range{};
 };
+
+TEST_F(MappedPages, AnAliasIsNotUnmappedWhileItsPageIsBeingMappedElsewhere) {
+  map(0, 1);
+  // The map waits for the null stream, and so stops halfway.
+  sim::Hold hold(hip, nullptr);
+  Background mapping([&] { map(1, 1); });
+  Background unmapping([&] { unmap(0); });
+  EXPECT_EQ(hip.calls("hipMemUnmap"), 0U);
+  hold.release();
+  mapping.join();
+  unmapping.join();
+  unmap(1);
+}
 
 TEST_F(MappedPages, AMapThatFailedUnseenIsNotUnmapped) {
   for (const uint64_t nth : {1, 2, 3}) {
