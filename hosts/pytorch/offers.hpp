@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include <array>
+#include <atomic>
 #include <lamina/external.hpp>
 #include <lamina/host.hpp>
 #include <map>
@@ -25,7 +26,7 @@ inline Secret make_secret() {
 // A receiver maps whole pages or slabs. So blocks that lie within one window of the smallest page's
 // size share an offer, and cost it one mapping. Any of them keeps that memory where it is.
 //
-// `mutex_` protects both maps.
+// `mutex_` protects the private members.
 class Offers {
  public:
   // `span` is that of the first block, and stays backed for as long as the offer stands.
@@ -46,7 +47,9 @@ class Offers {
     if (found == by_place_.end()) {
       const Secret secret = make_secret();
       found = by_place_.emplace(place_of(block), Offer{secret, block}).first;
-      by_secret_.emplace(secret, block);
+      by_secret_.emplace(secret, Entry{block});
+      const auto previous = by_secret_.find(std::exchange(newest_, secret));
+      if (previous != by_secret_.end()) previous->second.next = secret;
     }
     ++found->second.blocks;
     return found->second;
@@ -61,11 +64,18 @@ class Offers {
     by_place_.erase(found);
   }
 
-  std::optional<lamina_span_t> find(const Secret& secret) const {
+  struct Entry {
+    lamina_span_t span;
+    Secret next{};  // of the offer that was made after it
+  };
+  std::optional<Entry> find(const Secret& secret) const {
     const std::lock_guard lock(mutex_);
     const auto found = by_secret_.find(secret);
     return found != by_secret_.end() ? std::optional(found->second) : std::nullopt;
   }
+
+  // Whether an export has ever succeeded.
+  std::atomic<bool> have_been_exported{false};
 
  private:
   using Place = std::tuple<uint64_t, uint64_t, bool>;
@@ -80,7 +90,8 @@ class Offers {
 
   mutable std::mutex mutex_;
   std::map<Place, Offer> by_place_;
-  std::map<Secret, lamina_span_t> by_secret_;
+  std::map<Secret, Entry> by_secret_;
+  Secret newest_{};
 };
 
 }  // namespace lamina::pytorch

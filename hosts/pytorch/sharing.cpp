@@ -1,5 +1,6 @@
 #include "sharing.hpp"
 
+#include <poll.h>
 #include <sys/un.h>
 
 #include <lamina/sharing.hpp>
@@ -10,6 +11,7 @@ namespace {
 
 constexpr std::array<char, 8> kMagic = {'l', 'a', 'm', 'i', 'n', 'a', '2'};
 constexpr std::chrono::milliseconds kRetryAfter{10};
+constexpr int kKeepAheadMs = 100;
 constexpr timeval kPatience{.tv_sec = 10};
 
 struct Ticket {
@@ -70,6 +72,9 @@ class ExportServer {
  private:
   [[noreturn]] void serve(int listener) {
     for (;;) {
+      // Descriptors keep their pages from the device, so those that nobody comes for are closed.
+      pollfd waiting{.fd = listener, .events = POLLIN};
+      if (ahead_ && poll(&waiting, 1, kKeepAheadMs) == 0) ahead_.reset();
       const Descriptor connection(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
       if (connection.get() < 0) {
         // Nothing announces that a descriptor has come free, and a retry at once would spin.
@@ -86,23 +91,38 @@ class ExportServer {
     }
     Ticket ticket;
     if (TEMP_FAILURE_RETRY(recv(connection, &ticket, sizeof(ticket), 0)) != sizeof(ticket)) return;
-    std::optional<Shared> shared;
+    Device* device = ticket.device < devices_.size() ? devices_[ticket.device].load() : nullptr;
+    const auto offer = device != nullptr ? device->offers().find(ticket.offer) : std::nullopt;
+    std::optional<Export> shared = std::exchange(ahead_, std::nullopt);
     Refusal refusal{};
-    if (guard([&] { shared = export_block(ticket); }) != LAMINA_OK) {
+    const lamina_status_t status = guard([&] {
+      if (!offer) throw Error(LAMINA_NOT_FOUND, "the handle is stale: its tensor has been freed");
+      if (shared && shared->offer == ticket.offer) return;
+      shared.reset();
+      shared = Export{ticket.offer, Shared::of(device->chain(), offer->span)};
+    });
+    if (status != LAMINA_OK) {
       std::string_view(api().last_error()).copy(refusal.data(), refusal.size() - 1);
     }
     send(connection, refusal.data(), refusal.size(), MSG_NOSIGNAL);
-    if (shared) shared->send(connection);
+    if (status != LAMINA_OK) return;
+    shared->pieces.send(connection);
+    shared.reset();
+
+    // Tensors mostly arrive in the order of their sending, so the next one can be exported while
+    // the receiver maps this one.
+    if (const auto next = device->offers().find(offer->next)) {
+      ahead_ = Export{offer->next, Shared::of(device->chain(), next->span)};
+    }
   }
 
-  Shared export_block(const Ticket& ticket) {
-    Device* device = ticket.device < devices_.size() ? devices_[ticket.device].load() : nullptr;
-    const auto span = device != nullptr ? device->offers().find(ticket.offer) : std::nullopt;
-    if (!span) throw Error(LAMINA_NOT_FOUND, "the handle is stale: its tensor has been freed");
-    return Shared::of(device->chain(), *span);
-  }
+  struct Export {
+    Secret offer;
+    Shared pieces;
+  };
 
   Secret name_;
+  std::optional<Export> ahead_;  // only the serving thread touches it
   std::array<std::atomic<Device*>, kMostDevices> devices_{};
 };
 
@@ -142,7 +162,10 @@ SharedBlock offer_to_other_processes(Device& device, void* address) {
     if (std::exchange(allocation.is_offered, true)) device.offers().leave(span);
   });
   // So that the sender hears if the chain cannot share it.
-  if (offer.span.offset == span.offset) Shared::of(device.chain(), slice(span, 0, 1));
+  if (!device.offers().have_been_exported) {
+    Shared::of(device.chain(), slice(span, 0, 1));
+    device.offers().have_been_exported = true;
+  }
   return {as_text(server.issue(device, offer)),
           static_cast<ptrdiff_t>(span.offset - Offers::start_of(span))};
 }
