@@ -1,5 +1,6 @@
 // R4: the bytes that a driver says it holds are those that the device itself has lost.
 #include <lamina/sharing.hpp>
+#include <lamina_test/eventually.hpp>
 
 #include "conformance.hpp"
 
@@ -48,10 +49,12 @@ class R4FreeCount : public WithTransfer {
 
   void expect_agreement(const std::string& step) const {
     chain.synchronize();
-    const int64_t lost = free_at_start - free_bytes();
+    const auto lost = [&] { return free_at_start - free_bytes(); };
     const int64_t held = driver_held_bytes() - held_at_start;
-    EXPECT_LE(std::abs(lost - held), kSlack) << "after " << step << ", the device has lost " << lost
-                                             << " bytes, and the driver holds " << held;
+    // A runtime may keep freed memory until its own thread has retired the commands that used it.
+    EXPECT_TRUE(test::eventually([&] { return std::abs(lost() - held) <= kSlack; }))
+        << "after " << step << ", the device has lost " << lost() << " bytes, and the driver holds "
+        << held;
   }
 
   Buffer filled(const lamina_request_t& request) const {

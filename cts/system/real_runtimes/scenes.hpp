@@ -2,6 +2,7 @@
 // simulator's, so they run on AMD's runtime too. They need two devices of 4 GiB to themselves.
 #pragma once
 
+#include <lamina_test/eventually.hpp>
 #include <lamina_test/hip_fixture.hpp>
 
 namespace lamina::test {
@@ -30,7 +31,9 @@ class Scene : public testing::TestWithParam<const char*> {
     chain.trim();
     const auto held = static_cast<int64_t>(chain.driver().statistics().device.held_bytes);
     EXPECT_LE(held, bytes);
-    EXPECT_LE(std::abs(lost_bytes() - held), kSlack) << "the driver holds " << held;
+    // HIP keeps freed memory until its own thread has retired the commands that used it.
+    EXPECT_TRUE(eventually([&] { return std::abs(lost_bytes() - held) <= kSlack; }))
+        << "the device has lost " << lost_bytes() << " bytes, and the driver holds " << held;
   }
 
   sim::NativeOn<sim::Library> hip;
