@@ -91,8 +91,8 @@ class PagePolicy {
   static constexpr uint64_t kCoarsePage = 8 * kMiB;
   static constexpr uint64_t kLargestRegrownPage = 64 * kMiB;
   static constexpr uint64_t kLargestPage = 256 * kMiB;
-  static constexpr uint64_t kLeastCoarsePages = 16;
-  static constexpr uint64_t kPagesLackedByGoodFit = 3;
+  static constexpr uint64_t kLeastCoarsePages = 8;
+  static constexpr uint64_t kPagesLackedByGoodFit = 8;
   // Under the stated 10%, which leaves room for the rounding of blocks to pages.
   static constexpr uint64_t kSlackPerMille = 85;
 
@@ -106,7 +106,7 @@ class PagePolicy {
   // The driver's time goes by pages, whatever their size, so they are as large as the job can
   // afford: the peak of live bytes over one of these.
   static constexpr uint64_t kEndPagesPerPeak = 1024;
-  static constexpr uint64_t kInnerPagesPerPeak = 256;
+  static constexpr uint64_t kInnerPagesPerPeak = 160;
   static constexpr uint64_t kRegrownPagesPerPeak = 192;
 
   PageTerms sizes(uint64_t size, RangeKind kind, uint64_t held, uint64_t peak) const {
@@ -122,7 +122,7 @@ class PagePolicy {
     const uint64_t smallest =
         page(regrows ? std::min(peak / kRegrownPagesPerPeak, kLargestRegrownPage)
                      : peak / kEndPagesPerPeak);
-    return {smallest, std::max(smallest, page(std::min(peak / kInnerPagesPerPeak, size / 2)))};
+    return {smallest, std::max(smallest, page(std::min(peak / kInnerPagesPerPeak, size)))};
   }
 
   const bool mixes_sizes_;
