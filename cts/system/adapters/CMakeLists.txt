@@ -21,3 +21,12 @@ lamina_add_check(gpu.adapters LABELS gpu
           -allow-unsupported-compiler -D${experimental} -I${PROJECT_SOURCE_DIR}/driver_api/include
           ${CMAKE_CURRENT_SOURCE_DIR}/on_gpu.cu -L$<TARGET_FILE_DIR:lamina> -llamina
           -Xlinker -rpath=$<TARGET_FILE_DIR:lamina> -o ${PROJECT_BINARY_DIR}/tests/adapters_on_gpu)
+
+set(LAMINA_RMM_DIR "" CACHE PATH "A folder with RMM's wheels installed, to test its adapter")
+if(LAMINA_RMM_DIR)
+  lamina_add_test(rmm_adapter SOURCES rmm_test.cpp LIBRARIES
+    ${LAMINA_RMM_DIR}/librmm/lib64/librmm.so ${LAMINA_RMM_DIR}/rapids_logger/lib64/librapids_logger.so)
+  # RMM brings the CCCL that it needs, which must come before the toolkit's.
+  target_include_directories(rmm_adapter_test SYSTEM PRIVATE ${LAMINA_RMM_DIR}/librmm/include
+    ${LAMINA_RMM_DIR}/librmm/include/rapids ${CUDAToolkit_INCLUDE_DIRS})
+endif()
