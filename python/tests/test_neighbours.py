@@ -1,6 +1,7 @@
 """What Lamina does about the libraries and settings around PyTorch."""
 
 import textwrap
+from signal import SIGABRT
 
 import pytest
 
@@ -76,3 +77,19 @@ def test_a_pytorch_that_is_too_old_runs_without_lamina(python, tmp_path):
     )
     said = python("-m", "lamina", "run", "script.py", script="import torch").stderr
     assert "nothing used Lamina: Lamina needs PyTorch 2.10 or later" in said
+
+
+@pytest.mark.parametrize("getter, status", [("chain_open_to_peers", 0), ("default_chain", -SIGABRT)])
+def test_a_device_reaches_the_pages_of_a_peer_that_it_is_open_to(simulator, python, getter, status):
+    script = f"""
+        import ctypes, os
+        from lamina._peers import chain_open_to_peers, default_chain
+        buffer = {getter}(0).allocate(4096)
+        {getter}(1)
+        hip = ctypes.CDLL(os.environ["LAMINA_HIP_LIBRARY"])
+        hip.hipSetDevice(1)
+        hip.hipMemsetD8Async(ctypes.c_void_p(buffer.device_address), 7, ctypes.c_size_t(4096), None)
+        hip.hipDeviceSynchronize()
+        assert buffer.read() == bytes([7]) * 4096
+        """
+    python(script=script, status=status, LAMINA_CHAIN="hip+arena:mode=pages")
