@@ -9,7 +9,7 @@ void run() {
   const lamina::Chain shared = lamina::Chain::create("auto+arena");
   const lamina::Stream stream = shared.create_stream();
 
-  lamina::Chain pool = shared.extend("arena:mode=slabs,hold=true");
+  lamina::Chain pool = shared.extend("arena:hold=true");
   lamina::CaptureScope capture(pool.get());
   // Begin the vendor's capture on stream.native() here.
   const lamina_block_t temporary = pool.allocate_block({.size = lamina::kMiB}, stream.get());
