@@ -79,7 +79,9 @@ def test_a_pytorch_that_is_too_old_runs_without_lamina(python, tmp_path):
     assert "nothing used Lamina: Lamina needs PyTorch 2.10 or later" in said
 
 
-@pytest.mark.parametrize("getter, status", [("chain_open_to_peers", 0), ("default_chain", -SIGABRT)])
+@pytest.mark.parametrize(
+    "getter, status", [("chain_open_to_peers", 0), ("default_chain", -SIGABRT)]
+)
 def test_a_device_reaches_the_pages_of_a_peer_that_it_is_open_to(simulator, python, getter, status):
     script = f"""
         import ctypes, os

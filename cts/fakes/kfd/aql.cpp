@@ -23,9 +23,16 @@ struct Signal {
   uint64_t end_ticks;
 };
 
-struct Dispatch {
+struct Launch {
   uint64_t kernel_descriptor;
   uint64_t arguments;
+};
+
+struct Dispatch {
+  uint32_t workgroup_depth;
+  uint32_t grid_width;
+  std::array<uint32_t, 4> other_sizes;
+  Launch launch;
 };
 
 struct BarrierValue {
@@ -40,12 +47,7 @@ struct Packet {
   uint8_t vendor_format;
   std::array<uint8_t, 5> unused;
   union {
-    struct {
-      uint32_t workgroup_depth;
-      uint32_t grid_width;
-      std::array<uint32_t, 4> other_sizes;
-      Dispatch launch;
-    } dispatch;
+    Dispatch dispatch;
     std::array<Signal*, 5> dependencies;
     BarrierValue barrier_value;
   };

@@ -17,7 +17,7 @@ class Background {
  public:
   template <class Body>
   explicit Background(Body body)
-      : thread_([this, body] {
+      : thread_([this, body = std::move(body)] {
           id_ = gettid();
           body();
           finished_ = true;

@@ -47,7 +47,10 @@ class Hooks {
     static lamina_status_t count_devices(uint32_t& out) { return out = 256, LAMINA_OK; }
     lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* /*stream*/,
                              lamina_block_t& out) {
-      if ((used_ += request.size) > kCapacity) return used_ -= request.size, LAMINA_OUT_OF_MEMORY;
+      if (used_.fetch_add(request.size) + request.size > kCapacity) {
+        used_ -= request.size;
+        return LAMINA_OUT_OF_MEMORY;
+      }
       out = {.device_address = ++blocks_made_ * kCapacity,
              .span = {.size = request.size},
              .memory_type = LAMINA_MEMORY_DEVICE_LOCAL};

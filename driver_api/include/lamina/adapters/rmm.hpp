@@ -11,12 +11,14 @@ class RmmResource : public CcclResource {
  public:
   using CcclResource::CcclResource;
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): RMM binds them by type.
   void* allocate(::cuda::stream_ref stream, size_t size, size_t alignment = kAlignment) {
     return with_rmm_errors([&] { return CcclResource::allocate(stream, size, alignment); });
   }
   void* allocate_sync(size_t size, size_t alignment = kAlignment) {
     return with_rmm_errors([&] { return CcclResource::allocate_sync(size, alignment); });
   }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   template <class Allocate>

@@ -96,7 +96,7 @@ class SlabPolicy {
   static constexpr uint64_t kSharedSlab = 20 * kMiB;
   static constexpr uint64_t kCheapFreeSplit = 32 * kMiB;
   static constexpr uint64_t kSlabPerBlock = 256;  // before rounding up to a tier
-  static constexpr uint64_t kLoosestFit = 16;    // a whole slab may be larger by this part
+  static constexpr uint64_t kLoosestFit = 16;     // a whole slab may be larger by this part
   static constexpr uint64_t kTightSlabsPerDevice = 64;
 
   // A larger block has a slab to itself.
