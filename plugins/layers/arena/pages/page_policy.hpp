@@ -92,7 +92,7 @@ class PagePolicy {
   static constexpr uint64_t kLargestRegrownPage = 64 * kMiB;
   static constexpr uint64_t kLargestPage = 256 * kMiB;
   static constexpr uint64_t kLeastCoarsePages = 8;
-  static constexpr uint64_t kPagesLackedByGoodFit = 8;
+  static constexpr uint64_t kPagesLackedByGoodFit = 4;
   // Under the stated 10%, which leaves room for the rounding of blocks to pages.
   static constexpr uint64_t kSlackPerMille = 85;
 
@@ -100,7 +100,8 @@ class PagePolicy {
   static constexpr uint64_t kRequestsPerRemap = 256;
   // Taking another stream's page where it is mapped costs only a wait on the device.
   static constexpr uint64_t kRequestsPerTransfer = 16;
-  static constexpr uint64_t kFreeRemaps = 512;
+  // A burst of remaps, as when a job changes shape, is no reason to hold more memory from then on.
+  static constexpr uint64_t kFreeRemaps = 1024;
   static constexpr uint64_t kRemapsToFullSlack = 4096;
 
   // The driver's time goes by pages, whatever their size, so they are as large as the job can
