@@ -102,8 +102,8 @@ class SlabPolicy {
   // A larger block has a slab to itself.
   uint64_t split() const { return split_.load(std::memory_order_relaxed); }
   // Giving a slab back stalls the device. After this many times the job is evidently not settling,
-  // and gets more room each time.
-  bool is_creeping() const { return evictions_ > 256 && !is_tight_; }
+  // and gets more room each time. A split means that driver calls are preferred to spare room.
+  bool is_creeping() const { return evictions_ > 256 && split() == UINT64_MAX; }
 
   const bool holds_;
   const uint64_t largest_small_block_;

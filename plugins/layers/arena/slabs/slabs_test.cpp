@@ -35,6 +35,12 @@ TEST_F(Slabs, SizesThatCreepUpStopStallingTheDevice) {
   EXPECT_LT(spy_.frees.size(), 300U);
 }
 
+TEST_F(Slabs, WithASplitSizesThatCreepUpGetNoSpareRoom) {
+  stack("arena:mode=slabs,split=4gib");
+  for (uint64_t size = 64; size <= 1064; size += 2) cycle({.size = size * kMiB});
+  EXPECT_EQ(spy_.peak_bytes, 1064 * kMiB);
+}
+
 TEST_F(Slabs, ABlockAboveSplitHasASlabToItself) {
   stack("arena:mode=slabs,split=32mib");
   const lamina_block_t large = cycle({.size = 64 * kMiB});
