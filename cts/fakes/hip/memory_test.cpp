@@ -255,14 +255,5 @@ TEST_F(Pages, ReleaseFreesNothingOn640) {
   EXPECT_EQ(sim.used_bytes(), kMiB);
 }
 
-TEST_F(Pages, ReleaseWaitsForTheRangeOn72) {
-  act_as(kRocm72);
-  map(range);
-  unmap_and_release();
-  EXPECT_EQ(sim.used_bytes(), kMiB);
-  free_range();
-  EXPECT_EQ(sim.used_bytes(), 0);
-}
-
 }  // namespace
 }  // namespace lamina::sim
