@@ -43,7 +43,7 @@ TEST_F(Control, ListsEveryKindOfLeak) {
   EXPECT_THAT(sim.leaks(), testing::UnorderedElementsAre(
                                HasSubstr("device memory: 100 bytes"), HasSubstr("pinned memory"),
                                HasSubstr("registration"), HasSubstr("pool memory"),
-                               HasSubstr("address range"), HasSubstr("mapping"), "page", "event"));
+                               HasSubstr("mapping"), "page", "event"));
   EXPECT_HIP(HIP(hipMemUnmap)(range, kMiB));
   EXPECT_HIP(HIP(hipMemRelease)(page));
   EXPECT_HIP(HIP(hipMemAddressFree)(range, kMiB));

@@ -101,10 +101,9 @@ void excuse(const void* handle) {
 std::vector<std::string> list_leaks() {
   std::vector<std::string> leaks;
   const auto is_leak = [](const Resource& object) { return object.serial > state().leaks_after; };
-  // In releases older than 7.2.1 it is not safe to free a range, so a careful caller keeps it.
-  const bool keeps_ranges = state().config.version < kRocm721 || state().config.version == kRocm711;
   for (const auto& [address, region] : state().regions) {
-    if (region.kind == RegionKind::kReserved && keeps_ranges) continue;
+    // It is not safe to free a range, so a careful caller keeps it.
+    if (region.kind == RegionKind::kReserved) continue;
     if (is_leak(region)) {
       leaks.push_back(name_of(region.kind) + (": " + describe_range(address, region.size)));
     }

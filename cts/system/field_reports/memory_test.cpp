@@ -130,7 +130,6 @@ TEST_F(RocmReports, EachMappingIsUnmappedByItself) {
   }
   EXPECT_GT(hip.calls("hipMemMap"), 10);
   EXPECT_EQ(hip.calls("hipMemUnmap"), hip.calls("hipMemMap"));
-  EXPECT_EQ(hip.calls("hipMemAddressFree"), hip.calls("hipMemAddressReserve"));
 }
 
 // ROCm/rocm-systems#10943

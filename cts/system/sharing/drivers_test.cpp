@@ -159,9 +159,7 @@ TEST_P(Drivers, VulkansMemoryIsImportedWithoutACopy) {
 }
 
 TEST_P(Drivers, AFailedCallLeavesNothingBehind) {
-  // On older versions `hip` keeps its address ranges, and would reserve only in the first round.
-  const sim::Config config = {.device_bytes = kDeviceBytes,
-                              .version = is_hip() ? sim::kRocm10 : sim::kRocm71};
+  const sim::Config config = {.device_bytes = kDeviceBytes, .version = sim::kRocm71};
   hip.configure(config);
   const Buffer theirs = Chain::create("host").allocate(kExportable);
   const Chain chain = create();
@@ -172,6 +170,8 @@ TEST_P(Drivers, AFailedCallLeavesNothingBehind) {
         "hipMemsetD8Async", "hipMemUnmap", "hipDeviceGetUuid", "hipIpcGetMemHandle",
         "hipMemExportToShareableHandle", "hipMemImportFromShareableHandle",
         "hipImportExternalMemory", "hipExternalMemoryGetMappedBuffer"}) {
+    // `hip` keeps its address ranges, and would reserve only in the first round.
+    if (is_hip() && function == std::string_view("hipMemAddressReserve")) continue;
     for (uint64_t nth = 1;; ++nth) {
       SCOPED_TRACE(concat(function, ", call ", nth));
       hip.configure(config);

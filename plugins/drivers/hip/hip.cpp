@@ -191,7 +191,9 @@ class Runtime final : public gpu::Runtime {
         .pages =
             why_no_pages() == nullptr && has_page_calls() && has_attribute(kAttributeVirtualMemory),
         .map_fails_unseen = true,
-        .freeing_ranges_is_unsafe = quirks_.freed_ranges_linger,
+        // Every version frees a range's addresses before it takes the range out of its table. That
+        // late removal can hit whatever another call has placed at the same address.
+        .freeing_ranges_is_unsafe = true,
         .format = LAMINA_FORMAT_HIP,
         .imports_descriptor_by_address = quirks_.imports_descriptor_by_address,
         .ipc_memory_is_lost = quirks_.ipc_memory_is_lost && !uses_legacy_ipc(),

@@ -12,14 +12,10 @@ constexpr int version_of(int major, int minor, int build = 0) {
 
 inline constexpr int kOldestVersion = version_of(6, 0);  // the ABI changed here
 inline constexpr int kRocm642 = version_of(6, 4, 43484);
-inline constexpr int kRocm721 = version_of(7, 2, 53211);
 
 struct Quirks {
   // hipMemRelease frees nothing. Pages are switched off.
   bool released_pages_are_lost;
-  // Finished work can keep a freed range's object alive, and when that goes it takes a new range at
-  // the same address out of HIP's table. Ranges are reused and never freed.
-  bool freed_ranges_linger;
   // ROCr's shutdown crashes if a page is still mapped. An extra reference keeps it from running.
   bool shutdown_crashes_on_mappings;
   // HIP never releases ROCr's handle of an imported page, so the driver does.
@@ -39,8 +35,6 @@ constexpr Quirks quirks_of(int version) {
   const auto in = [&](int first, int end) { return version >= first && version < end; };
   return {
       .released_pages_are_lost = version < kRocm642,
-      // The previews up to 7.11 are older than 7.2.1.
-      .freed_ranges_linger = version < kRocm721 || in(version_of(7, 3), version_of(7, 12)),
       .shutdown_crashes_on_mappings = version < version_of(7, 1),
       .imported_pages_are_lost = version < version_of(7, 1),
       .unmap_leaves_host_mapping = in(version_of(7, 1), version_of(7, 14)),

@@ -15,7 +15,7 @@ class Quirks : public HipTest {
   }
 };
 
-TEST_F(Quirks, RangesAreKeptAndReusedOnlyWhereFreeingOneIsUnsafe) {
+TEST_F(Quirks, RangesAreKeptAndReusedOnEveryVersion) {
   for (const int version :
        {sim::kRocm642, sim::kRocm72, sim::kRocm721, sim::kRocm711, sim::kRocm10}) {
     SCOPED_TRACE(version);
@@ -23,9 +23,8 @@ TEST_F(Quirks, RangesAreKeptAndReusedOnlyWhereFreeingOneIsUnsafe) {
     for (int round = 0; round < 10; ++round) {
       Chain::create("hip").allocate({.size = kMiB, .export_type = LAMINA_EXTERNAL_FD});
     }
-    const bool safe = version == sim::kRocm721 || version == sim::kRocm10;
-    EXPECT_EQ(hip.calls("hipMemAddressFree"), safe ? 10 : 0);
-    EXPECT_LE(hip.calls("hipMemAddressReserve"), safe ? 10 : 1);
+    EXPECT_EQ(hip.calls("hipMemAddressFree"), 0);
+    EXPECT_LE(hip.calls("hipMemAddressReserve"), 1);
     EXPECT_EQ(hip.used_bytes(), 0);
   }
 }
