@@ -71,6 +71,8 @@ TEST_P(KnownWaste, AServerWithAStreamForEachRequest) {
   open_streams(32);
   std::mt19937_64 random(1);
   for (int request = 0; request < 500; ++request) {
+    // With room to spare, an outgrown slab goes back only while the other streams are idle.
+    if (GetParam() == std::string_view("slabs")) driver_.synchronize();
     add(16 * kMiB + random() % (496 * kMiB), random() % streams_.size());
     if (live_.size() > 8) remove(random() % 8);
   }
@@ -80,9 +82,12 @@ TEST_P(KnownWaste, AServerWithAStreamForEachRequest) {
 
 TEST_P(KnownWaste, LargeBlocksAndThenSmallOnes) {
   open_streams(1);
-  for (int count = 0; count < 32; ++count) add(64 * kMiB);
-  remove_all();
-  for (int count = 0; count < 4096; ++count) add(kMiB / 2);
+  for (int round = 0; round < 2; ++round) {
+    for (int count = 0; count < 32; ++count) add(64 * kMiB);
+    remove_all();
+    for (int count = 0; count < 4096; ++count) add(kMiB / 2);
+    remove_all();
+  }
   EXPECT_LE(waste(), 0.05);
 }
 

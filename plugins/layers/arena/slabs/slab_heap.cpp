@@ -236,10 +236,11 @@ lamina_status_t SlabHeap::avoid_new_peak(Miss& miss, uint64_t slab_size) {
   // In a grace period even the stream's own slabs await the whole device.
   const Patience patience = has_grace && !is_tight ? Patience::kNone : Patience::kOwnStream;
   for (uint64_t freed = 0; freed < excess;) {
+    const uint64_t freed_before = freed;
     const lamina_status_t status = evict(patience, &miss.own, freed);
     if (status != LAMINA_OK) return status == LAMINA_NOT_FOUND ? LAMINA_OK : status;
     lock.lock();
-    policy_.note_eviction(kind);
+    policy_.note_eviction(kind, freed - freed_before);
     lock.unlock();
   }
   return LAMINA_OK;

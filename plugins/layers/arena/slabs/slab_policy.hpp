@@ -83,7 +83,10 @@ class SlabPolicy {
     if (slab.kind != Slab::Kind::kSmall) peak_held_ = std::max(peak_held_, held_);
   }
   void note_removed(const Slab& slab) { held_ -= slab.size(); }
-  void note_eviction(Slab::Kind wanted) { evictions_ += wanted == Slab::Kind::kShared ? 1 : 0; }
+  // The smallest slabs go by the dozen when a job changes phase, which says nothing of its sizes.
+  void note_eviction(Slab::Kind wanted, uint64_t slab_size) {
+    if (wanted == Slab::Kind::kShared && slab_size > kStep) ++evictions_;
+  }
   void note_trim() {
     peak_held_ = held_;
     evictions_ = 0;
