@@ -67,6 +67,15 @@ StreamHeap& Heap::stream_heap_for(lamina_stream_t* stream) {
   return *own;
 }
 
+void Heap::count_and_hand_out(Range* range, const lamina_request_t& request, bool hit,
+                              lamina_block_t& out) {
+  StreamHeap& owner = *range->region->owner;
+  std::unique_lock lock(owner.lock);
+  const bool unsettled = owner.allocated(request.size, hit);
+  lock.unlock();
+  hand_out(range, request, unsettled, out);
+}
+
 lamina_status_t Heap::allocate_slowly(const lamina_request_t& request, uint64_t size,
                                       lamina_stream_t* stream, lamina_block_t& out) {
   lamina_stream_t* waiter = context_.settings.overlap ? LAMINA_HOST_STREAM : stream;
@@ -78,8 +87,7 @@ lamina_status_t Heap::allocate_slowly(const lamina_request_t& request, uint64_t 
     const OutsideCapture outside_capture(context_.self);
     Miss miss{request, size, own, !outside_capture};
     if (const auto status = serve(miss)) return status;
-    std::unique_lock lock(miss.range->region->owner->lock);
-    hand_out(miss.range, request, !miss.grew, lock, out);
+    count_and_hand_out(miss.range, request, !miss.grew, out);
     return LAMINA_OK;
   }
 }
@@ -129,7 +137,7 @@ lamina_status_t Heap::borrow_range(Miss& miss) {
 }
 
 lamina_status_t Heap::free_across_streams(Range* range, lamina_stream_t* stream, bool unsettled,
-                                          std::unique_lock<SpinLock>& lock) {
+                                          std::unique_lock<SpinLock> lock) {
   StreamHeap& owner = *range->region->owner;
   // The host has seen the block's users finish, but a grace period is for those that it has not.
   const bool is_idle = stream == LAMINA_HOST_STREAM;
@@ -191,8 +199,7 @@ void Heap::allocate_at(const lamina_request_t& request, lamina_stream_t* stream,
                   "another stream may still be using the place asked for; ask on that stream, or "
                   "synchronize the chain first");
     }
-    lock.lock();
-    hand_out(range, request, /*hit=*/true, lock, out);
+    count_and_hand_out(range, request, /*hit=*/true, out);
     out.flags = request.flags;
     return;
   }

@@ -34,28 +34,34 @@ class Heap {
       // An even number of quanta, so that blocks which the frameworks align leave the next aligned.
       size = align_up(size + request.alignment - quantum_, 2 * quantum_);
     }
+    Range* range = nullptr;
+    bool unsettled = false;
     if (StreamHeap* own = table_.find(stream)) [[likely]] {
-      std::unique_lock lock(own->lock);
+      const std::lock_guard lock(own->lock);
       ++own->requests;
-      if (Range* range = own->stream == stream ? reuse(*own, size) : nullptr) [[likely]] {
-        hand_out(range, request, /*hit=*/true, lock, out);
-        return LAMINA_OK;
-      }
+      if (own->stream == stream) range = reuse(*own, size);
+      if (range != nullptr) unsettled = own->allocated(request.size, /*hit=*/true);
     }
-    return allocate_slowly(request, size, stream, out);
+    if (range == nullptr) [[unlikely]] {
+      return allocate_slowly(request, size, stream, out);
+    }
+    hand_out(range, request, unsettled, out);
+    return LAMINA_OK;
   }
 
   static lamina_status_t free(Range* range, uint64_t bytes, lamina_stream_t* stream) {
     StreamHeap& owner = *range->region->owner;
     Heap& heap = owner.heap;
-    std::unique_lock lock(owner.lock);
-    const bool unsettled = owner.freed(bytes);
-    if (stream != owner.stream) [[unlikely]] {
-      return heap.free_across_streams(range, stream, unsettled, lock);
+    bool unsettled = false;
+    {
+      std::unique_lock lock(owner.lock);
+      unsettled = owner.freed(bytes);
+      if (stream != owner.stream) [[unlikely]] {
+        return heap.free_across_streams(range, stream, unsettled, std::move(lock));
+      }
+      // Marked under the lock, so that a later free never leaves an earlier fence.
+      heap.release_behind(range, api().fence_mark(stream));
     }
-    // Marked under the lock, so that a later free never leaves an earlier fence.
-    heap.release_behind(range, api().fence_mark(stream));
-    lock.unlock();
     if (unsettled) [[unlikely]] {
       heap.accounting_.settle(owner);
     }
@@ -116,13 +122,11 @@ class Heap {
   size_t stream_count_ = 0;
 
  private:
-  // Releases `lock`, which is that of the range's owner.
-  [[gnu::always_inline]] void hand_out(Range* range, const lamina_request_t& request, bool hit,
-                                       std::unique_lock<SpinLock>& lock, lamina_block_t& out) {
+  // Needs no lock, since a live range stays where it is and its region keeps its owner.
+  [[gnu::always_inline]] void hand_out(Range* range, const lamina_request_t& request,
+                                       bool unsettled, lamina_block_t& out) {
     const Region& region = *range->region;
-    const bool unsettled = region.owner->allocated(request.size, hit);
     uint64_t offset = range->offset;
-    lock.unlock();
     if (request.alignment > quantum_) [[unlikely]] {
       offset = align_up(position(region.base) + offset, request.alignment) - position(region.base);
     }
@@ -137,6 +141,8 @@ class Heap {
     release(range, fence);
   }
 
+  void count_and_hand_out(Range* range, const lamina_request_t& request, bool hit,
+                          lamina_block_t& out);
   lamina_status_t allocate_slowly(const lamina_request_t& request, uint64_t size,
                                   lamina_stream_t* stream, lamina_block_t& out);
   lamina_status_t serve(Miss& miss);
@@ -144,7 +150,7 @@ class Heap {
   // Gives the range back and returns false if `stream` cannot be put behind its last users.
   bool order_behind(Range* range, lamina_fence_t last_use, lamina_stream_t* stream, bool may_block);
   lamina_status_t free_across_streams(Range* range, lamina_stream_t* stream, bool unsettled,
-                                      std::unique_lock<SpinLock>& lock);
+                                      std::unique_lock<SpinLock> lock);
   static lamina_status_t complete_free(void* context, void* cookie, lamina_stream_t* stream);
   StreamHeap& stream_heap_for(lamina_stream_t* stream);
   StreamHeap* take_over_abandoned(lamina_stream_t* stream);
