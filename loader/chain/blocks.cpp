@@ -1,6 +1,5 @@
 #include "chain/blocks.hpp"
 
-#include "chain/reports.hpp"
 #include "chain/request.hpp"
 #include "chain/sharing.hpp"
 
@@ -14,14 +13,27 @@ namespace {
   });
 }
 
+// Not inlined, so that a request which sets only its size does not pay for these checks.
+[[gnu::noinline]] lamina_status_t validate_and_allocate(lamina_chain_t* chain,
+                                                        const lamina_request_t* request,
+                                                        lamina_stream_t* stream,
+                                                        lamina_block_t* out_block) {
+  lamina_request_t resolved;
+  const lamina_status_t status = validate_and_resolve(*chain, *request, stream, resolved);
+  if (status == LAMINA_OK && resolved.size != 0) {
+    return allocate_resolved(*chain, resolved, stream, *out_block);
+  }
+  *out_block = {};
+  return status;
+}
+
 }  // namespace
 
 [[gnu::noinline]] lamina_status_t handle_failure(lamina_chain_t& chain,
                                                  const lamina_request_t& request,
                                                  lamina_stream_t* stream, lamina_status_t status,
                                                  PluginCall call, lamina_block_t& out) {
-  const bool could_fit = request.size <= chain.heaps()[request.heap].max_allocation_size;
-  if (status == LAMINA_OUT_OF_MEMORY && could_fit) {
+  if (status == LAMINA_OUT_OF_MEMORY) {
     status = chain.device().reclaimer.retry({chain, request, stream, out});
   }
   if (status == LAMINA_OK) return status;
@@ -45,13 +57,12 @@ lamina_status_t validate_and_resolve(const lamina_chain_t& chain, const lamina_r
 
 lamina_status_t block_allocate(lamina_chain_t* chain, const lamina_request_t* request,
                                lamina_stream_t* stream, lamina_block_t* out_block) {
-  lamina_request_t resolved;
-  const lamina_status_t status = validate_and_resolve(*chain, *request, stream, resolved);
-  if (status == LAMINA_OK && resolved.size != 0) {
-    return allocate_resolved(*chain, resolved, stream, *out_block);
-  }
-  *out_block = {};
-  return status;
+  const bool is_plain =
+      is_usable(*chain, stream) && sets_only_size(*request) && chain->is_plain_size(request->size);
+  if (!is_plain) return validate_and_allocate(chain, request, stream, out_block);
+  lamina_request_t resolved = chain->plain_request();
+  resolved.size = request->size;
+  return allocate_checked(*chain, resolved, stream, *out_block);
 }
 
 lamina_status_t block_free(lamina_chain_t* chain, const lamina_block_t* block,

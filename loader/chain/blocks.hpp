@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "chain/chain.hpp"
+#include "chain/reports.hpp"
 
 namespace lamina::loader {
 
@@ -13,17 +14,24 @@ lamina_status_t handle_failure(lamina_chain_t& chain, const lamina_request_t& re
                                lamina_stream_t* stream, lamina_status_t status, PluginCall call,
                                lamina_block_t& out);
 
-// For a resolved request of at least one byte, on a stream of this chain.
-inline lamina_status_t allocate_resolved(lamina_chain_t& chain, const lamina_request_t& request,
-                                         lamina_stream_t* stream, lamina_block_t& out) {
+// For a resolved request of a size that its heap allows, on a stream of this chain.
+inline lamina_status_t allocate_checked(lamina_chain_t& chain, const lamina_request_t& request,
+                                        lamina_stream_t* stream, lamina_block_t& out) {
   chain.device().reclaimer.before_allocation();
   const PluginCall call;
-  const lamina_status_t status = request.size <= chain.heaps()[request.heap].max_allocation_size
-                                     ? Upstream(&chain).allocate(request, stream, out)
-                                     : LAMINA_OUT_OF_MEMORY;
+  const lamina_status_t status = Upstream(&chain).allocate(request, stream, out);
   if (status == LAMINA_OK) [[likely]]
     return LAMINA_OK;
   return handle_failure(chain, request, stream, status, call, out);
+}
+
+// For a resolved request of at least one byte, on a stream of this chain.
+inline lamina_status_t allocate_resolved(lamina_chain_t& chain, const lamina_request_t& request,
+                                         lamina_stream_t* stream, lamina_block_t& out) {
+  if (request.size <= chain.heaps()[request.heap].max_allocation_size) [[likely]]
+    return allocate_checked(chain, request, stream, out);
+  out = {};
+  return report_exhaustion(chain, request);
 }
 
 // For a block of at least one byte, on a stream of this chain.
@@ -37,10 +45,14 @@ inline lamina_status_t free_checked(lamina_chain_t& chain, const lamina_block_t&
 
 [[gnu::cold]] lamina_status_t refuse_unusable(const lamina_chain_t& chain);
 
-// Refuses a chain inherited through fork, and a stream of another driver.
-inline lamina_status_t check_usable(const lamina_chain_t& chain, lamina_stream_t* stream) {
+// False for a chain inherited through fork, and for a stream of another driver.
+inline bool is_usable(const lamina_chain_t& chain, lamina_stream_t* stream) {
   const bool is_own = stream == nullptr || &Stream::of(stream)->table == &chain.device().streams;
-  return is_own && !chain.inherited() ? LAMINA_OK : refuse_unusable(chain);
+  return is_own && !chain.inherited();
+}
+
+inline lamina_status_t check_usable(const lamina_chain_t& chain, lamina_stream_t* stream) {
+  return is_usable(chain, stream) ? LAMINA_OK : refuse_unusable(chain);
 }
 
 // Checks all that a host passes for an allocation, and resolves the request.

@@ -111,7 +111,11 @@ void lamina_chain_t::start(const LinkPlan& plan) {
 
   heaps_ = Upstream(this).heaps(&memory_);
   if (heaps_.empty()) throw Error(LAMINA_INCOMPATIBLE, "it offers no heap");
-  if (lamina_request_t plain; resolve_fully(heaps_, {}, plain) == LAMINA_OK) plain_request_ = plain;
+  if (lamina_request_t plain; resolve_fully(heaps_, {}, plain) == LAMINA_OK) {
+    plain_request_ = plain;
+    largest_plain_size_ =
+        std::min<uint64_t>(heaps_[plain.heap].max_allocation_size, LAMINA_MAX_SIZE);
+  }
   if (fallback_lost_) throw std::bad_alloc();
   device_->reclaimer.add_link(*this);
   is_ready_ = true;

@@ -7,7 +7,6 @@
 #include <lamina/host_memory.hpp>
 #include <lamina/plugin.hpp>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 
@@ -52,8 +51,9 @@ struct lamina_chain_t : lamina::loader::ChainLink {
   bool inherited() const { return generation_.inherited(); }
   lamina::HostMemory memory() const { return &memory_; }
   std::span<const lamina_heap_t> heaps() const { return heaps_; }
-  // What a zeroed request resolves to, if any heap serves it.
-  const std::optional<lamina_request_t>& plain_request() const { return plain_request_; }
+  // What a request that sets only its size resolves to, for the sizes that `is_plain_size` allows.
+  const lamina_request_t& plain_request() const { return plain_request_; }
+  bool is_plain_size(uint64_t size) const { return size - 1 < largest_plain_size_; }
 
   template <class Table>
   lamina::Capability<Table> capability() const {
@@ -80,7 +80,8 @@ struct lamina_chain_t : lamina::loader::ChainLink {
   bool frees_to_driver_ = true;                   // no link from here down keeps a freed block
   bool is_ready_ = false;                         // the reclaimer knows it
   lamina::Vector<lamina_heap_t> heaps_;
-  std::optional<lamina_request_t> plain_request_;
+  lamina_request_t plain_request_{};
+  uint64_t largest_plain_size_ = 0;  // 0 if no heap serves a plain request
   std::atomic<uint32_t> references_{1};
   lamina::loader::Postponed destruction_;
   const char* name_;

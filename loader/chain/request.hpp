@@ -23,10 +23,9 @@ inline bool sets_only_size(const lamina_request_t& request) {
 // Most requests set only their size, and the chain has resolved the rest of those once.
 inline lamina_status_t resolve_size(const lamina_chain_t& chain, uint64_t size,
                                     lamina_request_t& out) {
-  const std::optional<lamina_request_t>& plain = chain.plain_request();
-  if (!plain || size > LAMINA_MAX_SIZE) [[unlikely]]
+  if (!chain.is_plain_size(size)) [[unlikely]]
     return resolve_fully(chain.heaps(), {.size = size}, out);
-  out = *plain;
+  out = chain.plain_request();
   out.size = size;
   return LAMINA_OK;
 }
