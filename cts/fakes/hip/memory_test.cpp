@@ -255,5 +255,19 @@ TEST_F(Pages, ReleaseFreesNothingOn640) {
   EXPECT_EQ(sim.used_bytes(), kMiB);
 }
 
+TEST_F(Pages, ReleaseWaitsForTheRangeOn72) {
+#if defined(LAMINA_THREAD_SANITIZER)
+  release_page();
+  free_range();
+  GTEST_SKIP() << "ThreadSanitizer keeps the device's addresses for itself";
+#endif
+  act_as(kRocm72);
+  map(range);
+  unmap_and_release();
+  EXPECT_EQ(sim.used_bytes(), kMiB);
+  free_range();
+  EXPECT_EQ(sim.used_bytes(), 0);
+}
+
 }  // namespace
 }  // namespace lamina::sim

@@ -130,6 +130,7 @@ TEST_F(RocmReports, EachMappingIsUnmappedByItself) {
   }
   EXPECT_GT(hip.calls("hipMemMap"), 10);
   EXPECT_EQ(hip.calls("hipMemUnmap"), hip.calls("hipMemMap"));
+  EXPECT_EQ(hip.calls("hipMemAddressFree"), 0);
 }
 
 // ROCm/rocm-systems#10943

@@ -158,8 +158,20 @@ TEST_P(Drivers, VulkansMemoryIsImportedWithoutACopy) {
   EXPECT_EQ(error_of([&] { as_vulkan(theirs, 9).import_into(chain); }).has_value(), !is_hip());
 }
 
+// The simulator's list of leaks leaves address ranges out, since `hip` keeps them.
+TEST_P(Drivers, CudaFreesEveryAddressRangeAndHipNone) {
+  {
+    const Chain chain = create();
+    Shared::of(chain.allocate(kExportable)).import_into(chain);
+    chain.extend("arena:mode=pages").allocate({.size = 3 * kMiB});
+  }
+  EXPECT_GT(hip.calls("hipMemMap"), 0U);
+  EXPECT_EQ(hip.calls("hipMemAddressFree"), is_hip() ? 0 : hip.calls("hipMemAddressReserve"));
+}
+
 TEST_P(Drivers, AFailedCallLeavesNothingBehind) {
-  const sim::Config config = {.device_bytes = kDeviceBytes, .version = sim::kRocm71};
+  const sim::Config config = {.device_bytes = kDeviceBytes,
+                              .version = is_hip() ? sim::kRocm10 : sim::kRocm71};
   hip.configure(config);
   const Buffer theirs = Chain::create("host").allocate(kExportable);
   const Chain chain = create();
