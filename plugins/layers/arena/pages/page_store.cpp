@@ -168,8 +168,8 @@ Vector<PagedStream*> PageStore::find_donors(const PagedStream& own, uint64_t byt
 }
 
 // The smallest page that is enough, or else the largest, so that few go.
-size_t PageStore::dismiss(PagedStream& stream, uint64_t& bytes, bool may_wait,
-                          std::span<Page*> out) {
+size_t PageStore::begin_release(PagedStream& stream, uint64_t& bytes, bool may_wait,
+                                std::span<Page*> out) {
   const std::lock_guard lock(stream.lock);
   size_t count = 0;
   while (bytes != 0 && count < out.size()) {
@@ -237,7 +237,7 @@ lamina_status_t PageStore::shed(uint64_t bytes, std::span<PagedStream* const> st
   for (PagedStream* stream : streams) {
     while (bytes != 0) {
       std::unique_lock lock(heap_lock_);
-      const size_t count = dismiss(*stream, bytes, stream == awaited, batch);
+      const size_t count = begin_release(*stream, bytes, stream == awaited, batch);
       lock.unlock();
       if (count == 0) break;
       if (const auto status = give_back(std::span(batch).first(count), *stream)) return status;

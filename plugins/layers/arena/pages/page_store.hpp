@@ -77,7 +77,7 @@ class PageStore {
 
   // Takes idle pages for `give_back`, deducts them from `bytes`, and returns their number. Needs
   // the heap's lock.
-  size_t dismiss(PagedStream& stream, uint64_t& bytes, bool may_wait, std::span<Page*> out);
+  size_t begin_release(PagedStream& stream, uint64_t& bytes, bool may_wait, std::span<Page*> out);
   lamina_status_t give_back(std::span<Page* const> pages, PagedStream& from);
   // Ends a mapping's kUnmapping state, one way or the other.
   lamina_status_t finish_unmapping(Mapping& mapping, bool wanted);
