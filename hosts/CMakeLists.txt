@@ -1,1 +1,2 @@
+add_subdirectory(intercept)
 add_subdirectory(pytorch)

@@ -1,7 +1,7 @@
 add_executable(lamina-cts
   main.cpp probe.cpp conformance.cpp block_cases.cpp buffer_cases.cpp contract_cases.cpp
-  exhaustion_cases.cpp free_count_cases.cpp lifetime_cases.cpp partner.cpp sharing_cases.cpp
-  statistics_cases.cpp stream_cases.cpp)
+  exhaustion_cases.cpp free_count_cases.cpp lifetime_cases.cpp partner.cpp region_cases.cpp
+  sharing_cases.cpp spill_cases.cpp statistics_cases.cpp stream_cases.cpp)
 target_link_libraries(lamina-cts PRIVATE lamina::lamina lamina_test_support GTest::gtest)
 target_compile_options(lamina-cts PRIVATE -O0)
 add_dependencies(lamina-cts lamina_plugins)

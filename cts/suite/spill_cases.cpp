@@ -1,0 +1,1 @@
+// Host memory that stands in for the device's.

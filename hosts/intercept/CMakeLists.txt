@@ -1,0 +1,1 @@
+# The libraries that serve a program's own calls to HIP and CUDA.

@@ -1,0 +1,1 @@
+# The layer whose memory can sleep.

@@ -1,0 +1,1 @@
+# The layer that uses host memory when the device is full.
