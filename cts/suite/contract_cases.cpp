@@ -50,7 +50,7 @@ TEST_F(R1Boundaries, ShortStructsAreNotOverrun) {
 TEST_F(R1Boundaries, ReservedWordsAreZero) {
   for (const lamina_request_t& request : request_per_heap(100)) {
     const lamina_block_t block = chain.allocate_block(request);
-    EXPECT_EQ(block.reserved[0] | block.reserved[1], 0U);
+    EXPECT_EQ(block.placement | block.reserved[0], 0U);
     chain.free_block(block);
   }
   for (const lamina_heap_t& heap : chain.heaps()) {

@@ -167,7 +167,12 @@ void Probe::check_block(const lamina_request_t& request, const lamina_block_t& b
   EXPECT_EQ(block.span.size, request.size) << "R5: the span has the size asked for";
   EXPECT_EQ(block.flags, request.flags) << "R4: a block has its request's flags";
   EXPECT_EQ(block.memory_type, heaps_[request.heap].memory_type) << "R4: it is of another heap";
-  EXPECT_EQ(block.reserved[0] | block.reserved[1], 0U) << "R1: reserved words are zero";
+  EXPECT_EQ(block.reserved[0], 0U) << "R1: reserved words are zero";
+  const bool must_spill = (request.flags & LAMINA_REQUEST_SPILL) != 0;
+  if (must_spill || request.may_spill == 0) {
+    EXPECT_EQ(block.placement, must_spill ? LAMINA_PLACEMENT_SPILLED : 0)
+        << "R8: a block spills only at the loader's word, and is then marked";
+  }
   if ((request.flags & (LAMINA_REQUEST_PAGE | LAMINA_REQUEST_IMPORT)) != 0) return;
   EXPECT_EQ(position(block) % request.alignment, 0U) << "R4: not aligned to " << request.alignment;
   if (has_all(block.memory_type, LAMINA_MEMORY_HOST_VISIBLE)) {

@@ -11,7 +11,8 @@ lamina_status_t resolve_fully(std::span<const lamina_heap_t> heaps, const lamina
                               lamina_request_t& out);
 
 inline bool has_reserved_bits(const lamina_request_t& request) {
-  return (request.reserved0 | request.reserved[0] | request.reserved[1] | request.reserved[2]) != 0;
+  return (request.reserved0 | request.reserved[0] | request.reserved[1] | request.may_spill |
+          request.reserved1) != 0;
 }
 
 inline bool sets_only_size(const lamina_request_t& request) {

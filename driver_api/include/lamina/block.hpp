@@ -33,6 +33,10 @@ inline lamina_block_t slice(const lamina_block_t& block, uint64_t offset, uint64
   return piece;
 }
 
+inline bool is_spilled(const lamina_block_t& block) {
+  return (block.placement & LAMINA_PLACEMENT_SPILLED) != 0;
+}
+
 // The number that a block's alignment is measured on.
 inline uint64_t position(const lamina_block_t& block) {
   if (block.device_address != 0) return block.device_address;
@@ -69,6 +73,8 @@ template <>
 inline constexpr const char* kCapabilityId<lamina_grace_table_t> = LAMINA_CAPABILITY_GRACE;
 template <>
 inline constexpr const char* kCapabilityId<lamina_paged_table_t> = LAMINA_CAPABILITY_PAGED;
+template <>
+inline constexpr const char* kCapabilityId<lamina_spill_table_t> = LAMINA_CAPABILITY_SPILL;
 template <>
 inline constexpr const char* kCapabilityId<lamina_findings_table_t> = LAMINA_CAPABILITY_FINDINGS;
 

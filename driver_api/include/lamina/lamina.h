@@ -26,7 +26,8 @@
  *    frees and waits for those in flight; trims the chain from the outside in; trims the driver's
  *    other chains, except held pools; and runs the hosts' callbacks. It repeats this for as long as
  *    that makes progress, and meanwhile holds back new allocations, so that other threads cannot
- *    starve a request that fits. It reclaims nothing during capture.
+ *    starve a request that fits. Last of all, a chain that can spill is asked to. Nothing is
+ *    reclaimed or spilled during capture.
  * R9 Lifetime. Anything may be released in any order, from any thread. Libraries stay loaded, and
  *    no static destructor calls a driver. In a forked child, inherited chains ignore frees and
  *    refuse allocations.
@@ -217,6 +218,7 @@ typedef struct lamina_source_t lamina_source_t;
 #define LAMINA_REQUEST_PAGE 0x2u      /* a page of `source`, with no address until it is mapped */
 #define LAMINA_REQUEST_IMPORT 0x4u    /* wraps `external`; counts in no statistic or budget */
 #define LAMINA_REQUEST_PLACED 0x8u    /* at `place`; see LAMINA_CAPABILITY_HOLD */
+#define LAMINA_REQUEST_SPILL 0x10u    /* set only by the loader; see LAMINA_CAPABILITY_SPILL */
 
 /* A host sets `size` and leaves zero whatever it does not care about, which gives device memory.
  * The loader resolves the rest, so an allocator sees a size of at least 1, a power-of-two alignment
@@ -239,8 +241,12 @@ typedef struct lamina_request_t {
    * heap has one, else an IPC handle, else leaves 0. Drivers act on this, not on the usage. */
   uint32_t export_type;
   const lamina_span_t* place; /* with LAMINA_REQUEST_PLACED */
-  uint64_t reserved[3];
+  uint64_t reserved[2];
+  uint32_t may_spill; /* a host leaves it 0; see LAMINA_CAPABILITY_SPILL */
+  uint32_t reserved1;
 } lamina_request_t;
+
+#define LAMINA_PLACEMENT_SPILLED 0x1u /* host memory stands in for the device's */
 
 /* A plain value. To cut a piece from it, advance the offset and each address that is not zero.
  * Alignment holds for the device address; without one, for the host address; without either, for
@@ -252,7 +258,8 @@ typedef struct lamina_block_t {
   uint32_t memory_type;    /* its heap's */
   uint32_t flags;          /* its request's */
   void* cookie;            /* private to the allocator that set it */
-  uint32_t reserved[2];
+  uint32_t placement;      /* LAMINA_PLACEMENT_* bits */
+  uint32_t reserved[1];
 } lamina_block_t;
 
 /* ---- Streams and fences ---------------------------------------------------------------------- */
@@ -301,7 +308,10 @@ typedef struct lamina_counters_t {
   uint64_t frees;
   uint64_t hits;   /* served from what it already held */
   uint64_t misses; /* needed more from beneath */
-  uint64_t reserved[4];
+  /* The host memory that the chain holds in place of the device's. The loader fills these in. */
+  uint64_t spilled_bytes;
+  uint64_t peak_spilled_bytes;
+  uint64_t reserved[2];
 } lamina_counters_t;
 
 /* One allocator's own figures. Memory that is LAMINA_MEMORY_DEVICE_LOCAL counts as `device`. */
@@ -692,6 +702,41 @@ typedef struct lamina_paged_table_t {
   uint64_t struct_size;
 } lamina_paged_table_t;
 
+typedef struct lamina_spill_statistics_t {
+  uint64_t live_bytes; /* of the spilled blocks */
+  uint64_t held_bytes; /* of host memory, for those blocks and for the next */
+  uint64_t peak_live_bytes;
+  uint64_t peak_held_bytes;
+  uint64_t allocations;       /* blocks spilled so far */
+  uint64_t allocations_ahead; /* those of them that were chosen before the device ran out */
+  uint64_t max_bytes;         /* the cap on `held_bytes`, as it stands now */
+  uint64_t reserved[5];
+} lamina_spill_statistics_t;
+
+/* As a cap: half of what the host, or its cgroup, has available at each growth. */
+#define LAMINA_SPILL_DEFAULT_MAX UINT64_MAX
+
+/* Offered by a layer that serves device-local requests from host memory that kernels can reach.
+ * Such a block keeps the heap and type that were asked for, has LAMINA_PLACEMENT_SPILLED, counts
+ * in no budget, and never moves. Requests with a source or with flags of their own do not spill,
+ * and neither does a chain that offers LAMINA_CAPABILITY_HOLD.
+ *
+ * When R8's reclaiming has failed, the loader repeats the request with LAMINA_REQUEST_SPILL, which
+ * the layer serves from the host or not at all. It may also spill a request that has `may_spill`,
+ * which the loader sets only if no layer above it keeps freed blocks. */
+#define LAMINA_CAPABILITY_SPILL "lamina.spill"
+typedef struct lamina_spill_table_t {
+  uint64_t struct_size;
+  /* `flags` are LAMINA_STATISTICS_* bits. */
+  void (*query)(void* context, uint32_t flags, lamina_spill_statistics_t* out_statistics);
+  /* Lowering the cap below what is held only stops growth. */
+  void (*set_max)(void* context, uint64_t max_bytes);
+  /* For hosts that have only a pointer. Returns 1 if it points into a live spilled block. */
+  uint32_t (*is_spilled)(void* context, uint64_t device_address);
+  /* Forgets how much fits the device. A layer above calls it when it changes a budget. */
+  void (*forget_capacity)(void* context);
+} lamina_spill_table_t;
+
 #define LAMINA_FINDING_OVERRUN 1u
 #define LAMINA_FINDING_UNDERRUN 2u
 #define LAMINA_FINDING_WRITE_AFTER_FREE 3u
@@ -710,6 +755,8 @@ typedef struct lamina_finding_t {
   int64_t offset;      /* of the first damaged byte, from the block's start */
   const char* stack;   /* who allocated it, one frame a line */
   const char* message; /* all of the above as text */
+  /* Not in 0.1.0. Who freed it, as `stack`; empty while the block is live. */
+  const char* free_stack;
 } lamina_finding_t;
 
 #define LAMINA_CAPABILITY_FINDINGS "lamina.findings"
@@ -726,6 +773,11 @@ typedef struct lamina_findings_table_t {
   /* For hosts that track their blocks by address: reports a free that matched no block of that
    * size. `size` is 0 if the caller gave none. */
   void (*report_bad_free)(void* context, uint64_t device_address, uint64_t size);
+  /* Not in 0.1.0. Returns how many findings were made since the last call, wherever they went.
+   * `out_text` gets their messages, cut to `capacity` and ended with a zero byte. */
+  uint64_t (*take_findings)(void* context, char* out_text, size_t capacity);
+  /* Not in 0.1.0. For hosts that keep blocks until the process ends: those are then no leaks. */
+  void (*allow_live_at_exit)(void* context);
 } lamina_findings_table_t;
 
 /* ---- Chains and buffers ---------------------------------------------------------------------- */
@@ -819,7 +871,7 @@ typedef struct lamina_buffer_info_t {
   lamina_element_type_t element_type;
   const uint64_t* shape;
   uint32_t rank;
-  uint32_t reserved;
+  uint32_t placement; /* LAMINA_PLACEMENT_* bits */
   /* It was allocated on this. Once that stream is closed, the object may stand for a later one. */
   lamina_stream_t* stream;
 } lamina_buffer_info_t;
@@ -1090,6 +1142,13 @@ typedef struct lamina_api_t {
   /* Returns 1 if, of the streams that Lamina knows, none but `stream` can have unfinished work. A
    * free that waits for the device then waits for no other. Never blocks; 0 during capture. */
   uint32_t (*other_streams_are_idle)(const lamina_allocator_t* self, lamina_stream_t* stream);
+
+  /* -- For tools -- */
+
+  /* Call stacks. The table is in stacks.h, and lasts for the life of the process. */
+  const struct lamina_stacks_table_t* stacks;
+  /* As `chain_default`, but makes none: NULL if the device has none yet. */
+  lamina_chain_t* (*chain_find_default)(uint32_t device);
 } lamina_api_t;
 
 /* The one symbol that a host needs. Returns NULL if the library does not speak `abi_version`. */
