@@ -35,6 +35,7 @@ struct Traits {
   bool total_may_be_too_low = false;  // as on an APU, which also allocates from the host's memory
   bool free_may_be_too_low = false;   // likewise, where the device is known to be one
   bool concurrent_managed_access = false;
+  bool registering_is_quicker = false;  // than the vendor's own allocation of much pinned memory
   bool contexts = false;  // a device has several, each with its own null and per-thread streams
   bool device_events = false;  // one event can mark all of the device's streams
   bool pools = false;
