@@ -1147,8 +1147,8 @@ typedef struct lamina_api_t {
 
   /* Call stacks. The table is in stacks.h, and lasts for the life of the process. */
   const struct lamina_stacks_table_t* stacks;
-  /* As `chain_default`, but makes none: NULL if the device has none yet. */
-  lamina_chain_t* (*chain_find_default)(uint32_t device);
+  /* Visits each link of every chain in the process, with no lock held, and keeps it alive. */
+  void (*chain_list)(void (*visit)(void* user, lamina_chain_t* link), void* user);
 } lamina_api_t;
 
 /* The one symbol that a host needs. Returns NULL if the library does not speak `abi_version`. */

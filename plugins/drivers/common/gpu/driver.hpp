@@ -83,7 +83,7 @@ struct SelectedRuntime {
 
 // `Vendor` is a Runtime whose constructor finds the library and at least one device, or throws.
 template <class Vendor>
-class VendorDriver : private SelectedRuntime<Vendor>, public Driver {
+class VendorDriver : protected SelectedRuntime<Vendor>, public Driver {
  public:
   explicit VendorDriver(const lamina_create_info_t& info)
       : SelectedRuntime<Vendor>(info.device), Driver(info, this->vendor) {}
