@@ -62,6 +62,13 @@ class Reclaimer {
     destroy();
   }
 
+  // Visits the links of all the device's chains, none of which is trimmed or destroyed meanwhile.
+  template <class Visit>
+  void for_each_link(Visit visit) {
+    const std::lock_guard lock(lock_);
+    for (const ChainLink* link = nullptr; (link = next_older_link(link)) != nullptr;) visit(*link);
+  }
+
   FreesInFlight& frees_in_flight() { return in_flight_; }
   DelayedFrees& delayed_frees() { return delayed_frees_; }
   DriverFrees& driver_frees() { return driver_frees_; }
@@ -86,6 +93,7 @@ class Reclaimer {
 
   CaptureGate& gate_;
   std::atomic<bool> holds_back_allocations_{false};  // written under `lock_`
+  bool wants_device_memory_ = false;  // the request being served does; guarded by `lock_`
   ReclaimLock lock_;
   FreesInFlight in_flight_{lock_};
   DelayedFrees delayed_frees_;
