@@ -14,7 +14,7 @@ lamina_add_test(loader
   SOURCES any_time_test.cpp pointer_api_test.cpp base/errors_test.cpp base/text_test.cpp
           buffer/buffer_test.cpp chain/request_test.cpp chain/spec_test.cpp
           device/delayed_frees_test.cpp device/reclaimer_test.cpp registry/registry_test.cpp
-          stream/capture_test.cpp stream/stream_test.cpp
+          stacks/stacks_test.cpp stream/capture_test.cpp stream/stream_test.cpp
   ENVIRONMENT LAMINA_CHAIN=host+arena)
 target_compile_definitions(loader_test PRIVATE
   ODD_LIBRARIES="${odd_libraries}" TEST_PLUGINS="${LAMINA_TEST_PLUGIN_DIR}")

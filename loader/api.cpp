@@ -8,6 +8,7 @@
 #include "chain/blocks.hpp"
 #include "chain/chain_builder.hpp"
 #include "chain/default_chains.hpp"
+#include "chain/listing.hpp"
 #include "chain/reclaiming.hpp"
 #include "chain/reports.hpp"
 #include "chain/request.hpp"
@@ -15,6 +16,7 @@
 #include "chain/streams.hpp"
 #include "registry/library.hpp"
 #include "registry/registry.hpp"
+#include "stacks/stacks.hpp"
 #include "stream/fences.hpp"
 
 namespace lamina::loader {
@@ -104,6 +106,8 @@ constexpr lamina_api_t kApi = {
     .capture_allow = &capture_allow,
     .fence_widen = &fence_widen,
     .other_streams_are_idle = &other_streams_are_idle,
+    .stacks = &kStacks,
+    .chain_list = &chain_list,
 };
 
 // So that threads which start later only ever read it.

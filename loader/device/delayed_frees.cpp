@@ -2,6 +2,7 @@
 
 #include <lamina/plugin.hpp>
 
+#include "stacks/stacks.hpp"
 #include "stream/fences.hpp"
 #include "stream/stream_table.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 constexpr uint64_t kMostUnregisteredBytes = 64 * kMiB;
 constexpr uint64_t kLeastChargePerFree = 256 * kKiB;
 constexpr int kQueuesPerPoll = 8;
+constexpr uint32_t kCallerDepth = 24;
 
 uintptr_t number(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
@@ -83,6 +85,9 @@ lamina_status_t DelayedFrees::add(const lamina_allocator_t& link, const lamina_b
     if (!free) return;
     free->call = {.home = stream, .size = block.span.size};
     free->block = block;
+    if (Upstream(&link).capability<lamina_findings_table_t>()) {
+      free->caller = kStacks.capture(kCallerDepth, LAMINA_CAPTURE_UNWIND);
+    }
     overdue = enqueue(std::move(free));
   });
   if (overdue) {
@@ -117,6 +122,7 @@ lamina_status_t DelayedFrees::add(const lamina_allocator_t& link,
 }
 
 lamina_status_t DelayedFrees::complete(const Free& free, lamina_stream_t* stream) {
+  const OnBehalfOf caller(free.caller);
   if (free.origin == Origin::kHost) return Upstream(free.link).free(free.block, free.call.home);
   return free.call.complete(free.call.context, free.call.cookie, stream);
 }

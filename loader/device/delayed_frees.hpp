@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lamina/lamina.h>
+#include <lamina/stacks.h>
 
 #include <atomic>
 #include <compare>
@@ -68,6 +69,7 @@ class DelayedFrees {
     Vector<Wait> waits;
     size_t unended_waits = 0;
     uint64_t serial = 0;  // lets a pass leave out what other threads add meanwhile
+    lamina_stack_t caller = LAMINA_NO_STACK;  // of a host's free, if a layer may name it
   };
 
   struct Key {

@@ -2,7 +2,8 @@
 find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 set(headers ${PROJECT_SOURCE_DIR}/driver_api/include)
 
-foreach(header lamina.h vulkan.h)
+file(GLOB c_headers CONFIGURE_DEPENDS RELATIVE ${headers}/lamina ${headers}/lamina/*.h)
+foreach(header IN LISTS c_headers)
   lamina_add_check(frozen.c99.${header}
     COMMAND ${CMAKE_C_COMPILER} -std=c99 -pedantic-errors -Wall -Wextra -Wstrict-prototypes -Werror
             -fsyntax-only -I${headers} -x c ${headers}/lamina/${header})

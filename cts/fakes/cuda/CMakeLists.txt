@@ -1,4 +1,7 @@
-add_library(lamina_simulated_cuda SHARED simulated_cuda.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(lamina_simulated_cuda SHARED ${sources})
+# The real library does not call its own exports through the PLT.
+target_link_options(lamina_simulated_cuda PRIVATE LINKER:-Bsymbolic-functions)
 target_compile_definitions(lamina_simulated_cuda PRIVATE LAMINA_SIMULATOR="${LAMINA_SIMULATOR}")
 target_link_libraries(lamina_simulated_cuda PRIVATE lamina_sim_control)
 set_target_properties(lamina_simulated_cuda PROPERTIES

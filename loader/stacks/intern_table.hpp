@@ -1,0 +1,53 @@
+// Numbers for records that are found by key. Of fixed size, and free of locks, so that it works in
+// any allocation, before constructors have run and after a fork.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+namespace lamina::loader {
+
+// `Record` has a 64-bit `key`, which is its whole identity. Numbers start at 1, and 0 means none.
+template <class Record, uint32_t Capacity>
+class InternTable {
+ public:
+  uint32_t find(uint64_t key) const {
+    for (uint32_t slot = first_slot(key);; slot = (slot + 1) % kSlots) {
+      const uint32_t number = slots_[slot].load(std::memory_order_acquire);
+      if (number == 0 || (*this)[number].key == key) return number;
+    }
+  }
+
+  // If two threads add one key, both get the number of the first. Returns 0 when full.
+  uint32_t add(const Record& record) {
+    const uint32_t number = full() ? Capacity + 1 : ++count_;
+    if (number > Capacity) return 0;
+    records_[number - 1] = record;
+    for (uint32_t slot = first_slot(record.key);; slot = (slot + 1) % kSlots) {
+      uint32_t present = 0;
+      if (slots_[slot].compare_exchange_strong(present, number)) return number;
+      if ((*this)[present].key == record.key) return present;
+    }
+  }
+
+  bool full() const { return count_.load(std::memory_order_relaxed) >= Capacity; }
+  bool has(uint32_t number) const { return number != 0 && number <= count_ && number <= Capacity; }
+  const Record& operator[](uint32_t number) const { return records_[number - 1]; }
+
+ private:
+  // Half stay empty, so every search ends.
+  static constexpr uint32_t kSlots = 2 * Capacity;
+  static_assert(std::has_single_bit(kSlots));
+
+  static uint32_t first_slot(uint64_t key) {
+    return static_cast<uint32_t>(key * 0x9E3779B97F4A7C15 >> (64 - std::countr_zero(kSlots)));
+  }
+
+  std::atomic<uint32_t> count_{0};
+  std::array<std::atomic<uint32_t>, kSlots> slots_{};
+  std::array<Record, Capacity> records_{};
+};
+
+}  // namespace lamina::loader
