@@ -156,6 +156,7 @@ lamina_block_t BlockStorage::ready_for(lamina_stream_t* stream) {
   }
   const auto locked = lock();
   check_live();
+  check(chain_->check_awake(&block_.span));
   return block_;
 }
 

@@ -19,7 +19,9 @@ inline lamina_status_t allocate_checked(lamina_chain_t& chain, const lamina_requ
                                         lamina_stream_t* stream, lamina_block_t& out) {
   chain.device().reclaimer.before_allocation();
   const PluginCall call;
-  const lamina_status_t status = Upstream(&chain).allocate(request, stream, out);
+  lamina_status_t status = chain.check_awake(nullptr);
+  if (status == LAMINA_OK) [[likely]]
+    status = Upstream(&chain).allocate(request, stream, out);
   if (status == LAMINA_OK) [[likely]]
     return LAMINA_OK;
   return handle_failure(chain, request, stream, status, call, out);

@@ -106,6 +106,7 @@ void lamina_chain_t::start(const LinkPlan& plan) {
   check(ensure_message([&] { return plan.plugin->create(&info, &offered, &state); }));
   vtable_ = read_sized(offered);
   frees_to_driver_ = !beneath_ || (beneath_->frees_to_driver_ && vtable_.trim == nullptr);
+  keeps_blocks = vtable_.trim != nullptr;
   fill_in<&Vtable::destroy, &Vtable::trim>(vtable_);
   beneath_ ? start_layer() : start_driver();
 
@@ -116,6 +117,7 @@ void lamina_chain_t::start(const LinkPlan& plan) {
     largest_plain_size_ =
         std::min<uint64_t>(heaps_[plain.heap].max_allocation_size, LAMINA_MAX_SIZE);
   }
+  region_ = capability<lamina_region_table_t>();
   if (fallback_lost_) throw std::bad_alloc();
   device_->reclaimer.add_link(*this);
   is_ready_ = true;

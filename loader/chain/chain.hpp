@@ -6,6 +6,7 @@
 #include <atomic>
 #include <lamina/host_memory.hpp>
 #include <lamina/plugin.hpp>
+#include <lamina/region_capability.hpp>
 #include <memory>
 #include <span>
 #include <string>
@@ -60,6 +61,12 @@ struct lamina_chain_t : lamina::loader::ChainLink {
     return lamina::Upstream(this).capability<Table>();
   }
 
+  // Fails if `span` lies in a region that sleeps, or with NULL if the chain has such a region. The
+  // loader has to ask, since the layers above a region serve requests without it.
+  lamina_status_t check_awake(const lamina_span_t* span) const {
+    return region_ ? region_->check_awake(region_.context, span) : LAMINA_OK;
+  }
+
   const char* name() const { return name_; }
   const char* spec() const { return spec_.c_str(); }
   const char* fallbacks() const { return fallbacks_.c_str(); }
@@ -82,6 +89,7 @@ struct lamina_chain_t : lamina::loader::ChainLink {
   lamina::Vector<lamina_heap_t> heaps_;
   lamina_request_t plain_request_{};
   uint64_t largest_plain_size_ = 0;  // 0 if no heap serves a plain request
+  lamina::Capability<lamina_region_table_t> region_;
   std::atomic<uint32_t> references_{1};
   lamina::loader::Postponed destruction_;
   const char* name_;
