@@ -1,39 +1,22 @@
-"""`python -m lamina`: runs a script on Lamina, and passes other commands to the native program."""
+"""`python -m lamina`: has `build`, and passes other commands to the native programs."""
 
 import argparse
 import os
+import signal
 import sys
 from typing import NoReturn
 
-from lamina import _children, _usage
 from lamina._errors import Error
-from lamina._paths import COMMAND
+from lamina._paths import COMMAND, RUNNER
 
-RUN_SUMMARY = "Run a Python program with PyTorch, CuPy, Numba and RMM on Lamina."
 BUILD_SUMMARY = "Compile the allocator for this PyTorch now, for machines that have no compiler."
 
 
 def run(arguments: list[str]) -> NoReturn:
-    parser = argparse.ArgumentParser(
-        prog="lamina run",
-        usage="%(prog)s [--chain SPEC] (SCRIPT | -m MODULE) [ARGUMENTS ...]",
-        description=RUN_SUMMARY,
-    )
-    parser.add_argument("--chain", metavar="SPEC", help="default: LAMINA_CHAIN, or else the arena")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="as in `python -m`")
-    parser.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
-    options = parser.parse_args(arguments)
-    if not options.module and not options.script:
-        parser.error("name a script, or a module after -m")
-    if options.chain is not None:
-        if not options.chain.strip():
-            parser.error("--chain is empty; write a spec such as auto+arena")
-        os.environ["LAMINA_CHAIN"] = options.chain
-    for framework in _children.FRAMEWORKS:
-        _children.inherit(framework)
-    _usage.begin()
-    program = ["-m", *options.module] if options.module else []
-    os.execv(sys.executable, [sys.executable, *program, *options.script])
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(RUNNER, ["lamina-run", "--python", sys.executable, *arguments])
 
 
 def build(arguments: list[str]) -> NoReturn:
@@ -54,7 +37,7 @@ def main() -> NoReturn:
     if arguments[:1] == ["build"]:
         build(arguments[1:])
     if arguments in ([], ["-h"], ["--help"]):
-        print(f"lamina run SCRIPT: {RUN_SUMMARY}\nlamina build: {BUILD_SUMMARY}\n", flush=True)
+        print(f"lamina build: {BUILD_SUMMARY}\n", flush=True)
     if not COMMAND.exists():
         print(
             "lamina: this installation has only `run` and `build`, because the libraries that the "

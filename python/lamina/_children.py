@@ -4,8 +4,6 @@ import os
 
 from lamina._paths import PACKAGE
 
-FRAMEWORKS = ("torch", "cupy", "numba", "rmm")
-
 
 def _add_to_list(variable: str, item: str, separator: str) -> None:
     items = os.environ[variable].split(separator) if os.environ.get(variable) else []

@@ -1,4 +1,7 @@
-"""Lets `lamina run` say at its end if none of the job's processes used Lamina."""
+"""Lets `lamina run` say at its end if none of the job's processes used Lamina.
+
+The command makes a log that goes with its process, and that the descendants can open.
+"""
 
 import os
 import sys
@@ -8,12 +11,6 @@ VARIABLE = "LAMINA_RUN_LOG"
 _NAME = "lamina-run"
 _USED = "used"
 _has_noted_use = False
-
-
-def begin() -> None:
-    """Makes a log that goes with this process, and that its descendants can open."""
-    descriptor = os.memfd_create(_NAME, 0)
-    os.environ[VARIABLE] = f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
 def _log() -> Path | None:
@@ -43,5 +40,8 @@ def report() -> None:
     lines = log.read_text().splitlines() if log else [_USED]
     if _USED not in lines:
         why = "; ".join(dict.fromkeys(lines))
-        why = why or "the program imported none of torch, cupy, numba.cuda and rmm"
+        why = why or (
+            "the program imported none of torch, cupy, numba.cuda and rmm; "
+            "for JAX and other libraries, add --intercept"
+        )
         print(f"lamina: nothing used Lamina: {why}", file=sys.stderr)

@@ -24,7 +24,9 @@ struct ReplayOptions {
   std::vector<std::string> layers;  // stacked on each
   std::optional<uint32_t> device;
   std::optional<uint64_t> capacity;
+  std::optional<uint64_t> card;
   bool find_capacity = false;
+  bool brief = false;
   uint32_t passes = 1;
   bool json = false;
   std::string html;

@@ -6,6 +6,8 @@
 #include <lamina/host.hpp>
 
 #include "commands.hpp"
+#include "run/run.hpp"
+#include "units.hpp"
 
 namespace lamina::cli {
 namespace {
@@ -22,7 +24,8 @@ Environment:
   LAMINA_VULKAN_LIBRARY  the Vulkan loader to open
 
 Exit status: 0 for success; 1 if an allocation failed or a chain did not fit;
-2 for a bad call, bad input or a chain that cannot be made.)";
+2 for a bad call, bad input or a chain that cannot be made. `lamina run` exits
+with its program's status.)";
 
 constexpr const char* kReplayFooter = R"(Examples:
   lamina replay snapshot.pickle --html memory.html
@@ -45,6 +48,17 @@ CLI::Option* add_number(CLI::App& command, const std::string& name, Target& targ
     target = number;
   };
   return command.add_option_function<std::string>(name, read, help)->type_name("N");
+}
+
+void add_size(CLI::App& command, const std::string& name, std::optional<uint64_t>& target,
+              const std::string& help) {
+  const auto read = [&target, name](const std::string& text) {
+    if (api().parse_size(text.c_str(), &target.emplace()) != LAMINA_OK) {
+      throw CLI::ValidationError(name, api().last_error());
+    }
+    warn_of_missing_unit(name + " ", text);
+  };
+  command.add_option_function<std::string>(name, read, help)->type_name("SIZE");
 }
 
 void add_shared_options(CLI::App& command, std::vector<std::string>& layers, bool& json) {
@@ -85,15 +99,12 @@ void add_replay(CLI::App& app, ReplayOptions& options) {
       ->check(kNotEmpty)
       ->allow_extra_args(false);
   add_shared_options(*replay, options.layers, options.json);
-  const auto read_capacity = [&options](const std::string& text) {
-    if (api().parse_size(text.c_str(), &options.capacity.emplace()) != LAMINA_OK) {
-      throw CLI::ValidationError("--capacity", api().last_error());
-    }
-  };
-  replay
-      ->add_option_function<std::string>("--capacity", read_capacity,
-                                         "Ask whether the job fits this much memory, such as 24gib")
-      ->type_name("SIZE");
+  add_size(*replay, "--capacity", options.capacity,
+           "Ask whether the job fits this much memory, such as 24gib");
+  add_size(*replay, "--card", options.card,
+           "The size of the card that the job ran out on, or its cap. PyTorch's snapshots lack it");
+  replay->add_flag("--brief", options.brief, "Print only the answer, without the table of chains")
+      ->excludes("--json");
   replay->add_flag("--min-capacity", options.find_capacity,
                    "Find the least memory that each chain needs");
   add_number(*replay, "--device", options.device, 0,
@@ -109,13 +120,15 @@ void add_replay(CLI::App& app, ReplayOptions& options) {
       ->needs(html);
 }
 
-int run(int argc, char** argv) {
+int dispatch(int argc, char** argv) {
+  if (argc > 1 && std::strcmp(argv[1], "run") == 0) return run::main(argc - 1, argv + 1);
   CLI::App app("Lamina, a GPU memory runtime whose allocators are plugins.", "lamina");
   app.set_version_flag("--version", concat("lamina ", api().version));
   app.set_help_all_flag("--help-all", "Print the options of every subcommand and exit");
   app.require_subcommand(0, 1);
   InfoOptions info_options;
   ReplayOptions replay_options;
+  app.add_subcommand("run", run::kSummary);  // for the help: it reads its own options
   const CLI::App* info = add_info(app, info_options);
   add_replay(app, replay_options);
   app.footer(kFooter);
@@ -124,7 +137,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kExitSuccess : kExitBadInput;
   }
-  if (app.get_subcommands().empty()) {
+  if (!info->parsed() && !app.got_subcommand("replay")) {
     std::fputs(app.help().c_str(), stderr);
     return kExitBadInput;
   }
@@ -140,7 +153,7 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return lamina::cli::run(argc, argv);
+    return lamina::cli::dispatch(argc, argv);
   } catch (const std::bad_alloc&) {
     std::fputs("lamina: this machine ran out of memory; try a shorter trace\n", stderr);
   } catch (const std::exception& error) {

@@ -19,8 +19,14 @@ if TYPE_CHECKING:
 FRAMEWORK_OF_MODULE = {"torch": "torch", "cupy": "cupy", "numba.cuda": "numba", "rmm": "rmm"}
 
 
+def package_folder() -> str | None:
+    """None if this interpreter lacks Lamina. Any folder of that name would have a spec."""
+    spec = importlib.util.find_spec("lamina")
+    return os.path.dirname(spec.origin) if spec is not None and spec.origin else None
+
+
 def install(framework: str) -> None:
-    if importlib.util.find_spec("lamina") is None:
+    if package_folder() is None:
         print(
             f"lamina: not installed for {sys.executable}, so {framework} keeps its own allocator",
             file=sys.stderr,
@@ -43,8 +49,25 @@ def install(framework: str) -> None:
 
 def report_if_unused() -> None:
     """Only in the process that `lamina run` became."""
-    if os.environ.get("LAMINA_RUN_LOG", "").startswith(f"/proc/{os.getpid()}/"):
+    if not os.environ.get("LAMINA_RUN_LOG", "").startswith(f"/proc/{os.getpid()}/"):
+        return
+    if package_folder() is not None:
         importlib.import_module("lamina._usage").report()
+    else:
+        print(
+            f"lamina: nothing used Lamina: it is not installed for {sys.executable}; "
+            "install the package, or add --intercept",
+            file=sys.stderr,
+        )
+
+
+def stand_in_for_memory_saver() -> importlib.machinery.ModuleSpec | None:
+    """The real module cannot see Lamina's memory, so it would pause and free nothing."""
+    package = package_folder()
+    if package is None:
+        return None
+    source = os.path.join(package, "torch", "_memory_saver.py")
+    return importlib.util.spec_from_file_location("torch_memory_saver", source)
 
 
 class InstallAfterImport:
@@ -56,6 +79,8 @@ class InstallAfterImport:
     ) -> importlib.machinery.ModuleSpec | None:
         framework = FRAMEWORK_OF_MODULE.get(name)
         wanted = os.environ.get("LAMINA_FRAMEWORKS", "").split(",")
+        if name == "torch_memory_saver" and "torch" in wanted:
+            return stand_in_for_memory_saver()
         if framework is None or framework not in wanted or name in self._searching:
             return None
         self._searching.add(name)
@@ -76,8 +101,8 @@ class InstallAfterImport:
 
 
 def run_the_module_that_this_hides() -> None:
-    here = os.path.dirname(__file__)
-    others = [folder for folder in sys.path if os.path.abspath(folder) != here]
+    # The native command and the package each have a copy of this file, and one is enough.
+    others = [folder for folder in sys.path if not folder.endswith("/lamina/_startup")]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec is not None and spec.loader is not None:
         sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
