@@ -1,0 +1,1 @@
+# The layer that keeps a history for the report on running out.
