@@ -22,6 +22,10 @@ class R8Exhaustion : public Conformance {
     std::vector<std::string> layers = subject().layers;
     layers.insert(layers.begin(), concat("limit:", kBudget));
     assemble(layers);
+    // Otherwise the host's memory would have to run out too. R8Spilling has the cases with a cap.
+    if (const auto spill = chain.capability<lamina_spill_table_t>()) {
+      spill->set_max(spill.context, 0);
+    }
   }
 
   // Allocates until the chain says that it has run out.

@@ -187,6 +187,7 @@ void buffer_query(lamina_buffer_t* buffer, lamina_buffer_info_t* out_info) {
           .element_type = buffer->element_type,
           .shape = buffer->is_view ? buffer->shape.data() : &buffer->size,
           .rank = buffer->is_view ? static_cast<uint32_t>(buffer->shape.size()) : 1,
+          .placement = piece.placement,
           .stream = storage.block != nullptr ? storage.block->stream() : nullptr,
       },
       out_info);

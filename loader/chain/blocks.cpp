@@ -27,6 +27,18 @@ namespace {
   return status;
 }
 
+// The last stage of R8.
+lamina_status_t spill(lamina_chain_t& chain, lamina_request_t request, lamina_stream_t* stream,
+                      lamina_block_t& out) {
+  const bool is_device_local =
+      has_all(chain.heaps()[request.heap].memory_type, LAMINA_MEMORY_DEVICE_LOCAL);
+  if (!chain.can_spill || !is_device_local || request.flags != 0) return LAMINA_OUT_OF_MEMORY;
+  const CaptureGate::Exclusion outside_capture(chain.device().gate());
+  if (!outside_capture) return LAMINA_OUT_OF_MEMORY;
+  request.flags = LAMINA_REQUEST_SPILL;
+  return Upstream(&chain).allocate(request, stream, out);
+}
+
 }  // namespace
 
 [[gnu::noinline]] lamina_status_t handle_failure(lamina_chain_t& chain,
@@ -36,6 +48,7 @@ namespace {
   if (status == LAMINA_OUT_OF_MEMORY) {
     status = chain.device().reclaimer.retry({chain, request, stream, out});
   }
+  if (status == LAMINA_OUT_OF_MEMORY) status = spill(chain, request, stream, out);
   if (status == LAMINA_OK) return status;
   out = {};
   return status == LAMINA_OUT_OF_MEMORY ? report_exhaustion(chain, request)
@@ -62,6 +75,7 @@ lamina_status_t block_allocate(lamina_chain_t* chain, const lamina_request_t* re
   if (!is_plain) return validate_and_allocate(chain, request, stream, out_block);
   lamina_request_t resolved = chain->plain_request();
   resolved.size = request->size;
+  resolved.may_spill = chain->may_spill_ahead;
   return allocate_checked(*chain, resolved, stream, *out_block);
 }
 

@@ -102,6 +102,10 @@ lamina_status_t check_fields(const lamina_request_t& asked) {
   if (has_reserved_bits(asked)) {
     return fail(LAMINA_INVALID_ARGUMENT, "a request's reserved words must be zero");
   }
+  if ((asked.flags & LAMINA_REQUEST_SPILL) != 0) {
+    return fail(LAMINA_INVALID_ARGUMENT, "only the loader sets LAMINA_REQUEST_SPILL; for host ",
+                "memory that kernels can reach, ask for HOST_LOCAL|DEVICE_VISIBLE");
+  }
   if (is_import(asked) &&
       (asked.external == nullptr || !std::has_single_bit(asked.external->type))) {
     return fail(LAMINA_INVALID_ARGUMENT, "an import needs external memory of exactly one type");
@@ -184,6 +188,7 @@ uint32_t chain_query_compatibility(lamina_chain_t* chain, const lamina_request_t
     compatibility |= LAMINA_COMPATIBILITY_LOW_PERFORMANCE;
   }
   resolved.memory_type = heap.memory_type;
+  resolved.may_spill = 0;
   if (out_resolved != nullptr) *out_resolved = resolved;
   return compatibility;
 }

@@ -21,6 +21,17 @@ bool is_held_pool(const ChainLink& link) {
   return static_cast<bool>(Upstream(&link).capability<lamina_hold_table_t>());
 }
 
+void note_spilling(ChainLink& link) {
+  const ChainLink* beneath = link.next_beneath();
+  const auto spill = Upstream(&link).capability<lamina_spill_table_t>();
+  if (!spill || beneath == nullptr) return;
+  link.is_spill_layer =
+      spill.context != Upstream(beneath).capability<lamina_spill_table_t>().context;
+  link.can_spill = !is_held_pool(link);
+  link.may_spill_ahead =
+      link.can_spill && (link.is_spill_layer || (beneath->may_spill_ahead && !link.keeps_blocks));
+}
+
 // A free that waits for a stream of another driver, which is capturing, stays queued.
 lamina_status_t unless_not_ready(lamina_status_t status) {
   return status == LAMINA_NOT_READY ? LAMINA_OK : status;
@@ -58,6 +69,8 @@ lamina_status_t Reclaimer::retry_while_progressing(const Request& request) {
   const bool waited = lock_.lock();
   const std::lock_guard lock(lock_, std::adopt_lock);
   const bool was_holding_back = holds_back_allocations_;
+  const bool wanted_device_memory = std::exchange(
+      wants_device_memory_, has_all(request.request.memory_type, LAMINA_MEMORY_DEVICE_LOCAL));
 
   lamina_status_t status = LAMINA_OUT_OF_MEMORY;
   for (bool may_fit_already = waited;; may_fit_already = true) {
@@ -69,6 +82,7 @@ lamina_status_t Reclaimer::retry_while_progressing(const Request& request) {
     holds_back_allocations_ = true;
   }
   holds_back_allocations_ = was_holding_back;
+  wants_device_memory_ = wanted_device_memory;
   return status;
 }
 
@@ -111,6 +125,8 @@ bool Reclaimer::trim_other_chains(const ChainLink& requester) {
 lamina_status_t Reclaimer::trim_link(const ChainLink& link, uint64_t target_bytes) {
   lamina_status_t status = unless_not_ready(delayed_frees_.drain({Origin::kHost, &link}));
   keep_first(status, delayed_frees_.drain({Origin::kPlugin, &link}));
+  // All that it holds is host memory, which makes no room on the device and is slow to get again.
+  if (link.is_spill_layer && wants_device_memory_) return status;
   keep_first(status, link.vtable->trim(&link, target_bytes));
   return status;
 }
@@ -138,6 +154,7 @@ lamina_status_t Reclaimer::complete_delayed_frees() {
 }
 
 void Reclaimer::add_link(ChainLink& link) {
+  note_spilling(link);
   const std::lock_guard lock(links_mutex_);
   links_.push(&link);
 }

@@ -155,6 +155,9 @@ void bind_buffers(nb::module_& module) {
       .def_prop_ro("is_open_to_host",
                    &has_memory_type<LAMINA_MEMORY_HOST_VISIBLE | LAMINA_MEMORY_HOST_COHERENT>)
       .def_prop_ro("is_read_only", &is_read_only)
+      .def_prop_ro(
+          "is_spilled",
+          [](Self self) { return has_all(self->info().placement, LAMINA_PLACEMENT_SPILLED); })
       .def(
           "subspan",
           [](Self self, uint64_t offset, std::optional<uint64_t> size) {

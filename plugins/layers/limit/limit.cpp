@@ -55,7 +55,10 @@ uint64_t read_budget(const lamina_create_info_t& info) {
 class Limit {
  public:
   explicit Limit(const lamina_create_info_t& info)
-      : upstream_(info), heaps_(upstream_.heaps(info.host_allocator)), budget_(read_budget(info)) {}
+      : upstream_(info),
+        heaps_(upstream_.heaps(info.host_allocator)),
+        spill_(upstream_.capability<lamina_spill_table_t>()),
+        budget_(read_budget(info)) {}
 
   // Bytes are charged before the upstream has them and refunded after it has them back, so that no
   // interleaving of threads takes it over the budget.
@@ -66,12 +69,9 @@ class Limit {
     const lamina_status_t status = upstream_.allocate(request, stream, out);
 
     const std::lock_guard lock(lock_);
-    if (status != LAMINA_OK) {
-      used_ -= cost;
-      return status;
-    }
-    statistics_.allocated(out, /*hit=*/false);
-    return LAMINA_OK;
+    if (status != LAMINA_OK || is_spilled(out)) used_ -= cost;
+    if (status == LAMINA_OK) statistics_.allocated(out, /*hit=*/false);
+    return status;
   }
 
   lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream) {
@@ -79,7 +79,7 @@ class Limit {
     // Refunding a bad free, such as a second one, would let the budget be passed.
     if (status == LAMINA_INVALID_ARGUMENT) return status;
     const std::lock_guard lock(lock_);
-    used_ -= cost_of(block.memory_type, block.flags, block.span.size);
+    if (!is_spilled(block)) used_ -= cost_of(block.memory_type, block.flags, block.span.size);
     statistics_.freed(block);
     return status;
   }
@@ -103,8 +103,8 @@ class Limit {
 
  private:
   static uint64_t cost_of(uint32_t memory_type, uint32_t flags, uint64_t size) {
-    const bool counts =
-        has_all(memory_type, LAMINA_MEMORY_DEVICE_LOCAL) && (flags & LAMINA_REQUEST_IMPORT) == 0;
+    const bool counts = has_all(memory_type, LAMINA_MEMORY_DEVICE_LOCAL) &&
+                        (flags & (LAMINA_REQUEST_IMPORT | LAMINA_REQUEST_SPILL)) == 0;
     return counts ? size : 0;
   }
 
@@ -122,12 +122,15 @@ class Limit {
   }
 
   void set_budget(uint64_t budget) {
-    const std::lock_guard lock(lock_);
-    budget_ = budget;
+    std::unique_lock lock(lock_);
+    const bool changes = std::exchange(budget_, budget) != budget;
+    lock.unlock();
+    if (changes && spill_) spill_->forget_capacity(spill_.context);
   }
 
   Upstream upstream_;
   Vector<lamina_heap_t> heaps_;
+  Capability<lamina_spill_table_t> spill_;
   SpinLock lock_;  // guards all that follows
   uint64_t budget_;
   uint64_t used_ = 0;

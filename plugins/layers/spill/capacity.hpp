@@ -1,0 +1,98 @@
+// How many live bytes fit the device, as learnt from the requests that it refused.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <lamina/plugin.hpp>
+#include <optional>
+
+namespace lamina::spill {
+
+inline lamina_counters_t device_counters(const lamina_allocator_t* link, uint32_t flags = 0) {
+  lamina_statistics_t statistics{};
+  link->vtable->query_statistics(link, flags, &statistics);
+  return statistics.device;
+}
+
+// A limit's ceiling is all that it would let the driver hold. The capacity is less, by what the
+// layers beneath lose to fragments. It follows the ceiling of each limit that has refused a
+// request, so a larger budget or another process's exit is noticed without running out again.
+//
+// Not thread-safe. `note_refusal` and `refresh` may call the driver, so they need no capture.
+class Capacity {
+ public:
+  explicit Capacity(const lamina_create_info_t& info)
+      : driver_(info.self),
+        budget_(Upstream(info).capability<lamina_budget_table_t>()),
+        device_(Upstream(info).capability<lamina_device_table_t>()) {
+    while (driver_->upstream != nullptr) driver_ = driver_->upstream;
+  }
+
+  // UINT64_MAX until a request has been refused.
+  uint64_t bytes() const { return bytes_; }
+
+  // With `live` bytes on the device, and nothing left to reclaim, `size` more did not fit.
+  void note_refusal(uint64_t live, uint64_t size) {
+    if (!blame(kBudget, live, size) && !blame(kDevice, live, size)) {
+      // The limit is out of sight, as a budget above is. Only what has fitted is known to fit.
+      const bool is_consistent = known_to_fit_ && *known_to_fit_ < live + size;
+      known_to_fit_ = is_consistent ? std::max(*known_to_fit_, live) : live;
+    }
+    refresh();
+  }
+
+  void refresh() {
+    bytes_ = known_to_fit_.value_or(UINT64_MAX);
+    for (const Limit limit : {kBudget, kDevice}) {
+      if (!overheads_[limit]) continue;
+      const uint64_t most = ceiling(room_left(limit));
+      bytes_ = std::min(bytes_, most - std::min(most, *overheads_[limit]));
+    }
+  }
+
+  void forget() {
+    overheads_ = {};
+    known_to_fit_.reset();
+    bytes_ = UINT64_MAX;
+  }
+
+ private:
+  enum Limit { kBudget, kDevice };
+
+  // Rounding to pages or slabs has a request refused somewhat before the room is gone.
+  static constexpr uint64_t kUnusableRoom = 64 * kMiB;
+
+  uint64_t room_left(Limit limit) const {
+    uint64_t total = 0;
+    if (uint64_t used = 0; limit == kBudget && budget_) {
+      budget_->query(budget_.context, &total, &used);
+      return std::min(total - std::min(total, used), LAMINA_MAX_SIZE);
+    }
+    uint64_t free = 0;
+    const bool tells = limit == kDevice && device_ &&
+                       device_->query_memory(device_.context, &free, &total) == LAMINA_OK;
+    return tells ? free : LAMINA_MAX_SIZE;
+  }
+
+  uint64_t ceiling(uint64_t room) const { return device_counters(driver_).held_bytes + room; }
+
+  // Returns false if the limit has room for the request.
+  bool blame(Limit limit, uint64_t live, uint64_t size) {
+    const uint64_t room = room_left(limit);
+    if (room >= size + kUnusableRoom) return false;
+    const uint64_t most = ceiling(room);
+    const uint64_t fits = live + std::min(room, size - 1);
+    overheads_[limit] = std::max(overheads_[limit].value_or(0), most - std::min(most, fits));
+    return true;
+  }
+
+  const lamina_allocator_t* driver_;
+  Capability<lamina_budget_table_t> budget_;
+  Capability<lamina_device_table_t> device_;
+  // By limit: the most that its ceiling has exceeded the capacity.
+  std::array<std::optional<uint64_t>, 2> overheads_;
+  std::optional<uint64_t> known_to_fit_;
+  uint64_t bytes_ = UINT64_MAX;
+};
+
+}  // namespace lamina::spill

@@ -1,0 +1,125 @@
+// The host memory behind spilled blocks. Pinning is slow, so blocks are cut from chunks, and a
+// chunk stays for as long as experience says that it will be wanted again.
+#pragma once
+
+#include <atomic>
+#include <lamina/list.hpp>
+#include <lamina/maps.hpp>
+#include <lamina/plugin.hpp>
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "place.hpp"
+
+namespace lamina::spill {
+
+// Times are counts of the layer's allocations.
+//
+// `mutex_` protects the chunks, the ranges and the counters, and is never held across a wait.
+// `resizing_` is taken first, and is held while a chunk comes or goes, so that the cap is exact.
+class HostPool {
+ public:
+  struct Counters {
+    uint64_t live_bytes = 0;
+    uint64_t held_bytes = 0;
+    uint64_t peak_live_bytes = 0;
+    uint64_t peak_held_bytes = 0;
+    uint64_t hits = 0;
+    uint64_t misses = 0;
+    uint64_t frees = 0;
+  };
+
+  // `chunk_request` names the heap of the host.
+  HostPool(const lamina_create_info_t& info, const lamina_request_t& chunk_request,
+           uint64_t largest_chunk);
+  HostPool(const HostPool&) = delete;
+  HostPool& operator=(const HostPool&) = delete;
+  ~HostPool();
+
+  // Makes a block that is marked as spilled and has exactly the request's memory type. It needs no
+  // capture, and waits only to give memory back.
+  lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream, uint64_t now,
+                           lamina_block_t& out);
+  // Returns false if no live block of this pool starts there.
+  bool free(const lamina_span_t& span, lamina_stream_t* stream, uint64_t now);
+  // Waits until every freed byte may serve any stream.
+  lamina_status_t await_frees();
+
+  // Gives back the chunks that have been idle for long enough. Neither does anything in a capture.
+  lamina_status_t release_stale(uint64_t now);
+  lamina_status_t trim(uint64_t target_bytes);
+  // Forgets the past pressure. An idle chunk goes back at once, until that proves too soon again.
+  void note_calm();
+
+  // `flags` are LAMINA_GRACE_* bits.
+  void enable_grace(uint32_t flags);
+  void set_max(uint64_t max_bytes);
+  // The default cap is as the latest growth found it.
+  uint64_t max_bytes() const { return latest_max_; }
+  bool contains(uint64_t device_address) const;
+  Counters counters(uint32_t statistics_flags = 0);
+
+ private:
+  struct Chunk {
+    lamina_block_t block{};
+    uint64_t live_blocks = 0;
+    uint64_t idle_since = 0;
+    Link<Chunk> in_idle;
+  };
+  using Chunks = std::list<Chunk, StlAllocator<Chunk>>;
+
+  // The ranges of a chunk cover it, end to end.
+  struct Range {
+    Chunks::iterator chunk;
+    uint64_t offset = 0;  // within the chunk
+    uint64_t size = 0;
+    uint64_t live_size = 0;           // as asked for; 0 if the range is free
+    lamina_stream_t* home = nullptr;  // of a live range: the stream that allocated it
+    lamina_fence_t last_use{};        // of a free range
+    Link<Range> in_free;
+  };
+  using Ranges = OrderedMap<Place, Range>;
+
+  static Place place_in(const Chunk& chunk, uint64_t offset);
+  static uint64_t padding(const Range& range, const lamina_request_t& request);
+  uint64_t read_max();
+  lamina_fence_t with_grace(lamina_fence_t fence) const;
+  bool is_ready_for(const Range& range, lamina_stream_t* stream) const;
+
+  // These need `mutex_`.
+  Range* best_fit(const lamina_request_t& request, lamina_stream_t* stream) const;
+  Range& split(Range& range, uint64_t offset);
+  lamina_block_t cut(Range& range, const lamina_request_t& request, lamina_stream_t* stream);
+  void merge_with_next(Ranges::iterator low);
+  void poll_frees();
+  Range& add_chunk(const lamina_block_t& block, uint64_t now);
+
+  bool reuse(const lamina_request_t& request, lamina_stream_t* stream, lamina_block_t& out);
+  // These need `resizing_`.
+  lamina_status_t shed_misfits(uint64_t needed);
+  lamina_status_t grow(const lamina_request_t& request, lamina_stream_t* stream, uint64_t now,
+                       lamina_block_t& out);
+  // Releases the chunk that has been idle longest, and unlocks `lock` meanwhile.
+  lamina_status_t release_oldest(std::unique_lock<std::mutex>& lock);
+
+  const lamina_allocator_t* const self_;
+  const Upstream upstream_;
+  const lamina_request_t chunk_request_;
+  const uint64_t largest_chunk_;
+  std::atomic<uint64_t> max_{};  // as it was set
+  std::atomic<uint64_t> latest_max_{};
+  std::mutex resizing_;
+  mutable std::mutex mutex_;
+  std::optional<uint32_t> grace_flags_;
+  Chunks chunks_;
+  Ranges ranges_;
+  List<Chunk, &Chunk::in_idle> idle_;
+  List<Range, &Range::in_free> free_;
+  Counters counters_;
+  uint64_t most_live_bytes_ = 0;              // since the pool was last calm
+  uint64_t patience_ = 0;                     // how long a chunk may stay idle
+  std::optional<uint64_t> last_stale_since_;  // when the last stale chunk had become idle
+};
+
+}  // namespace lamina::spill
