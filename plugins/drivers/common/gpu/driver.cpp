@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "gpu/imports.hpp"
+#include "gpu/pinning.hpp"
 
 namespace lamina::gpu {
 namespace {
@@ -250,10 +251,19 @@ lamina_status_t Driver::obtain_managed(Record& record) {
 }
 
 lamina_status_t Driver::obtain_pinned(Record& record) {
-  void*& pointer = std::get<PlainBacking>(record.backing).handle;
-  const unsigned flags = kHostPortable | kHostMapped |
-                         (record.origin == Origin::kWriteCombined ? kHostWriteCombined : 0);
-  check(runtime_.call(calls_.host_allocate, &pointer, record.whole.span.size, flags));
+  auto& plain = std::get<PlainBacking>(record.backing);
+  void*& pointer = plain.handle;
+  const uint64_t size = record.whole.span.size;
+  if (record.origin == Origin::kCached && size >= kSmallestRegisteredBlock &&
+      runtime_.traits().registering_is_quicker) {
+    pointer = map_and_register(runtime_, size);
+    plain.is_registered = pointer != nullptr;
+  }
+  if (!plain.is_registered) {
+    const unsigned flags = kHostPortable | kHostMapped |
+                           (record.origin == Origin::kWriteCombined ? kHostWriteCombined : 0);
+    check(runtime_.call(calls_.host_allocate, &pointer, size, flags));
+  }
   void* device_pointer = nullptr;
   const lamina_status_t status =
       runtime_.call(calls_.host_device_pointer, &device_pointer, pointer, 0);
@@ -293,7 +303,9 @@ lamina_status_t Driver::give_back(Record& record) {
   if (auto* imported = std::get_if<PointerBacking>(&record.backing)) {
     return end_import(runtime_, *imported);
   }
-  void* handle = std::get<PlainBacking>(record.backing).handle;
+  const auto& plain = std::get<PlainBacking>(record.backing);
+  void* handle = plain.handle;
+  if (plain.is_registered) return unregister_and_unmap(runtime_, handle, record.whole.span.size);
   switch (record.origin) {
     case Origin::kPage:
       return runtime_.call(calls_.page_release, handle);

@@ -16,6 +16,7 @@ struct Pool;
 struct PlainBacking {
   void* handle = nullptr;  // what the vendor's free takes
   bool has_ipc_handle = false;
+  bool is_registered = false;  // pinned memory that Lamina mapped itself
 };
 
 struct PoolBacking {
