@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "state.hpp"
+
 namespace lamina::kfd {
 namespace {
 
@@ -25,7 +27,8 @@ int Events::create(kfd_ioctl_create_event_args& arguments) {
   uint32_t id = has_slot ? 1 : kFirstIdWithoutSlot;
   for (auto taken = events_.find(id); taken != events_.end() && taken->first == id; ++taken) ++id;
   if (has_slot && id >= KFD_SIGNAL_EVENT_LIMIT) return ENOSPC;
-  events_.emplace(id, Event{is_signal, arguments.auto_reset != 0});
+  events_.emplace(id, Event{is_signal, arguments.event_type == KFD_IOC_EVENT_MEMORY,
+                            arguments.auto_reset != 0});
   arguments.event_id = id;
   arguments.event_trigger_data = id;
   arguments.event_slot_index = id;
@@ -52,6 +55,13 @@ int Events::reset(uint32_t id) {
   if (event == nullptr) return EINVAL;
   event->signalled = false;
   return 0;
+}
+
+void Events::report_fault(uint32_t gpu_id, uint64_t address) {
+  fault_ = {.failure = {.NotPresent = 1}, .va = address & ~(kPageSize - 1), .gpu_id = gpu_id};
+  for (const auto& [id, event] : events_) {
+    if (event.is_for_faults) set(id);
+  }
 }
 
 int Events::wait(std::unique_lock<std::mutex>& lock, kfd_ioctl_wait_events_args& arguments) {
@@ -82,6 +92,7 @@ int Events::wait(std::unique_lock<std::mutex>& lock, kfd_ioctl_wait_events_args&
   for (const Awaited& one : awaited) {
     Event* event = find(one.data->event_id);
     if (event == nullptr || !has_fired(one)) continue;
+    if (event->is_for_faults) one.data->memory_exception_data = fault_;
     if (event->auto_reset) event->signalled = false;
     if (event->is_signal && last_seen_age(*one.data) != 0) last_seen_age(*one.data) = event->age;
   }
@@ -89,3 +100,11 @@ int Events::wait(std::unique_lock<std::mutex>& lock, kfd_ioctl_wait_events_args&
 }
 
 }  // namespace lamina::kfd
+
+// For tests, since no kernel runs here that could stray: tells the runtime that the first GPU has
+// faulted at `address`.
+extern "C" [[gnu::visibility("default")]] void lamina_kfd_report_fault(uint64_t address) {
+  using namespace lamina::kfd;
+  const std::lock_guard lock(state().mutex);
+  state().events.report_fault(kFirstGpuId, address);
+}

@@ -5,7 +5,8 @@ set(excused_hip+mempool
   R6StreamOrder.AllocateAndFreeDoNotBlockBehindAStall:R6StreamOrder.BuffersComeAndGoBehindAStall)
 
 foreach(spec hip hip+arena hip+arena:mode=pages hip+arena:mode=pages+debug hip+caching
-             hip+caching+debug hip+debug:guard_page=true hip+limit:1gib hip+mempool hip+trace)
+             hip+caching+debug hip+debug:guard_page=true hip+limit:1gib hip+mempool hip+trace
+             hip+region+arena hip+region+arena:mode=pages)
   string(REPLACE "trace" "trace:file=/dev/null" chain ${spec})
   lamina_add_rocm_check(cts.${spec} COMMAND $<TARGET_FILE:lamina-cts> --chain ${chain} --exclusive
     --gtest_brief=1 --gtest_filter=-${excused_${spec}})
@@ -34,3 +35,7 @@ lamina_add_rocm_check(own_kernel RUNTIMES 6.3 COMMAND $<TARGET_FILE:own_kernel_t
 
 lamina_add_rocm_check(arena RUNTIMES 6.4 7 COMMAND $<TARGET_FILE:arena_test> --gtest_brief=1
   ENVIRONMENT LAMINA_TEST_DRIVER=hip LAMINA_KFD_DEVICE_MIB=65536)
+
+# Only these have pages, and so guard pages.
+lamina_add_rocm_check(guard_page_fault RUNTIMES 6.4 7
+  COMMAND $<TARGET_FILE:debug_test> --gtest_filter=*NamesItsBlock ENVIRONMENT LAMINA_TEST_DRIVER=hip)

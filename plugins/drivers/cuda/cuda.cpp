@@ -4,6 +4,8 @@
 
 #include "gpu/driver.hpp"
 #include "own_contexts.hpp"
+#include "process_memory.hpp"
+#include "scan.hpp"
 #include "symbols.hpp"
 
 namespace lamina::cuda {
@@ -27,6 +29,8 @@ class Runtime final : public gpu::Runtime {
       throw Error(LAMINA_INCOMPATIBLE, title(), ": ", api().last_error());
     }
   }
+
+  const Calls& own_calls() const { return own_; }
 
   std::string title() const override {
     return concat("CUDA ", version_ / 1000, ".", version_ % 1000 / 10);
@@ -187,6 +191,7 @@ class Runtime final : public gpu::Runtime {
         .uuid_is_vulkans = true,
         .peers = has_peer_calls() && own_.enable_peer_access,
     };
+    traits_.registering_is_quicker = true;
     traits_.page_descriptors =
         traits_.pages && has_page_sharing_calls() && has_attribute(kAttributePageDescriptors);
   }
@@ -196,9 +201,26 @@ class Runtime final : public gpu::Runtime {
   mutable OwnContexts own_contexts_{*this, own_};
 };
 
+class ScanningDriver : public gpu::VendorDriver<Runtime> {
+ public:
+  explicit ScanningDriver(const lamina_create_info_t& info)
+      : VendorDriver(info), scanning_{vendor, vendor.own_calls(), info.host_allocator} {}
+
+  lamina_capability_t query_capability(const char* id) {
+    if (std::string_view(id) == LAMINA_CAPABILITY_SCAN) return scanning_.capability();
+    return VendorDriver::query_capability(id);
+  }
+
+ private:
+  Scanning scanning_;
+};
+
+using Driver = WithProcessMemory<ScanningDriver>;
+
 }  // namespace
 }  // namespace lamina::cuda
 
-LAMINA_PLUGIN_USING(await_frees, lamina::describe<lamina::gpu::VendorDriver<lamina::cuda::Runtime>>(
-                                     LAMINA_PLUGIN_DRIVER, "cuda",
-                                     "NVIDIA GPUs through libcuda.so.1", lamina::gpu::kOptions))
+LAMINA_PLUGIN_USING(await_frees,
+                    lamina::describe<lamina::cuda::Driver>(LAMINA_PLUGIN_DRIVER, "cuda",
+                                                           "NVIDIA GPUs through libcuda.so.1",
+                                                           lamina::gpu::kOptions))

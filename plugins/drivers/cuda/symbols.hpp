@@ -77,6 +77,11 @@
   X(kRequired, cuCtxGetId, own.context_id)                                      \
   X(kOptional, cuStreamGetGreenCtx, own.green_context)                          \
   X(kOptional, cuCtxRecordEvent, own.record_context_event)                      \
+  X(kOptional, cuLibraryLoadData, own.load_library)                             \
+  X(kOptional, cuLibraryUnload, own.unload_library)                             \
+  X(kOptional, cuLibraryGetKernel, own.find_kernel)                             \
+  X(kOptional, cuKernelGetFunction, own.load_kernel)                            \
+  X(kOptional, cuLaunchKernel, own.launch_kernel)                               \
   X(kOptional, cuCtxEnablePeerAccess, own.enable_peer_access)
 
 namespace lamina::cuda {
@@ -111,6 +116,13 @@ struct Calls {
   gpu::Function<void*, const void*, size_t, void*> copy;
   gpu::Function<unsigned, int*, void**, void*> pointer_attributes;
   gpu::Function<void*, unsigned> enable_peer_access;
+  gpu::Function<void**, const void*, int*, void**, unsigned, int*, void**, unsigned> load_library;
+  gpu::Function<void*> unload_library;
+  gpu::Function<void**, void*, const char*> find_kernel;
+  gpu::Function<void**, void*> load_kernel;
+  gpu::Function<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
+                void**, void**>
+      launch_kernel;
 };
 
 }  // namespace lamina::cuda

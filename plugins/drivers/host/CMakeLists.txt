@@ -1,2 +1,3 @@
-lamina_add_plugin(host SOURCES host.cpp host_pages.cpp shared_files.cpp
+lamina_add_plugin(host SOURCES host.cpp host_faults.cpp host_pages.cpp shared_files.cpp
   LIBRARIES lamina_host_streams)
+target_include_directories(lamina_plugin_host PRIVATE ../common)

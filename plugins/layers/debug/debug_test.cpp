@@ -1,74 +1,12 @@
 #include <link.h>
-#include <unistd.h>
 
-#include <csignal>
 #include <lamina_test/background.hpp>
-#include <lamina_test/layer_test.hpp>
 #include <lamina_test/narrow.hpp>
 
+#include "test_fixture.hpp"
+
 namespace lamina::test {
-
-// Exported and never inlined, so that call stacks can name it.
-[[gnu::noinline, gnu::visibility("default")]] lamina_block_t allocate_here(const Chain& chain,
-                                                                           uint64_t size) {
-  return chain.allocate_block({.size = size});
-}
-
 namespace {
-
-using testing::AllOf;
-using testing::Each;
-using testing::ElementsAre;
-using testing::IsEmpty;
-
-// A finding's kind, serial and offset.
-using Seen = std::tuple<uint32_t, uint64_t, int64_t>;
-
-class Debug : public LayerTest {
- protected:
-  void TearDown() override {
-    LayerTest::TearDown();
-    EXPECT_THAT(take(), IsEmpty());
-  }
-
-  void start(const std::string& layers = "debug") {
-    stack(layers);
-    findings_ = chain_.capability<lamina_findings_table_t>();
-    findings_->set_handler(
-        findings_.context,
-        [](void* user, const lamina_finding_t* finding) {
-          auto& self = *static_cast<Debug*>(user);
-          self.seen_.emplace_back(finding->kind, finding->serial, finding->offset);
-          self.message_ = finding->message;
-        },
-        this);
-  }
-  std::vector<Seen> take() { return std::exchange(seen_, {}); }
-  std::vector<Seen> check_now() {
-    check(findings_->check(findings_.context));
-    return take();
-  }
-
-  // Writes one byte as a stray kernel would, where no range is checked.
-  void poke(const lamina_block_t& block, int64_t offset,
-            lamina_stream_t* stream = LAMINA_HOST_STREAM) {
-    const lamina_span_t span = slice(block.span, static_cast<uint64_t>(offset), 1);
-    check(transfer_->fill(transfer_.context, &span, 0x11, 1, stream));
-  }
-  std::vector<uint8_t> bytes_of(const lamina_block_t& block) {
-    std::vector<uint8_t> bytes(block.span.size);
-    check(transfer_->read(transfer_.context, &block.span, bytes.data()));
-    return bytes;
-  }
-  lamina_status_t try_put(const lamina_block_t& block) {
-    return api().block_free(chain_.get(), &block, LAMINA_HOST_STREAM);
-  }
-
-  Capability<lamina_transfer_table_t> transfer_ = driver_.capability<lamina_transfer_table_t>();
-  Capability<lamina_findings_table_t> findings_;
-  std::vector<Seen> seen_;
-  std::string message_;
-};
 
 TEST_F(Debug, FillsNewAndFreedMemoryOfEveryHeap) {
   start();
@@ -440,53 +378,6 @@ TEST_F(Debug, SurvivesRefusedBookkeeping) { survive_without_bookkeeping("debug:q
 TEST_F(Debug, ExplainsBadOptions) {
   EXPECT_THAT(refusal("debug:guard=2gib"), HasSubstr("at most 1gib"));
   EXPECT_THAT(refusal("debug:frames=33"), HasSubstr("0 to 32"));
-}
-
-// Each of these runs in a process of its own.
-class DebugProcess : public Debug {
- protected:
-  DebugProcess() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
-};
-
-TEST_F(DebugProcess, ReportsLeaksAtExitWithoutTheDriver) {
-  const auto leak = [&] {
-    start();
-    for (int count = 0; count < 35; ++count) allocate_here(chain_, 777);
-    spy_.on_call = []() -> lamina_status_t { std::abort(); };
-    std::exit(0);
-  };
-  EXPECT_EXIT(leak(), testing::ExitedWithCode(0),
-              "leak: nobody freed block #1 \\(777 bytes.*allocate_here.*3 more blocks");
-}
-
-TEST_F(DebugProcess, ReportsThePointerApisBadFrees) {
-  if (driver_.allocate({.size = 1}).info().device_address == 0) {
-    GTEST_SKIP() << "the driver has no addresses";
-  }
-  const auto misuse = [] {
-    setenv("LAMINA_CHAIN", (driver_name() + "+debug").c_str(), 1);
-    void* pointer = lamina_malloc(1000, 0, nullptr);
-    lamina_free(pointer, 1000, 0, nullptr);
-    lamina_free(pointer, 1000, 0, nullptr);
-    lamina_free(&pointer, 0, 0, nullptr);
-    lamina_free(lamina_malloc(1000, 0, nullptr), 999, 0, nullptr);
-    _exit(0);
-  };
-  EXPECT_EXIT(misuse(), testing::ExitedWithCode(0),
-              "double free: of block #1.*foreign free.*wrong size: 999 bytes .* block #2");
-}
-
-TEST_F(DebugProcess, AWriteToTheGuardPageFaults) {
-  SKIP_WITHOUT(lamina_virtual_memory_table_t);
-  // The driver may fault, abort or return an error.
-  const auto overrun = [&] {
-    start("debug:guard_page=true");
-    const lamina_block_t block = get(1024);
-    poke(block, 1023);
-    std::fputs("the last byte is writable\n", stderr);
-    _exit(guard([&] { poke(block, 1024); }));
-  };
-  EXPECT_DEATH(overrun(), "the last byte is writable");
 }
 
 }  // namespace

@@ -27,31 +27,31 @@ lamina_block_t Ledger::add(const Record& record, lamina_stream_t* stream) {
   return block;
 }
 
-Record* Ledger::claim(const lamina_block_t& block, Reporter& reporter) {
+Record* Ledger::claim(const lamina_block_t& block, lamina_stack_t caller, Reporter& reporter) {
   const uint64_t serial = reinterpret_cast<uintptr_t>(block.cookie) - cookie_base_;
   const auto found = records_.find(serial);
   if (found == records_.end()) {
     const bool ours = serial >= 1 && serial <= last_serial_;
-    reporter.report_unknown(ours ? LAMINA_FINDING_DOUBLE_FREE : LAMINA_FINDING_FOREIGN_FREE,
-                            ours ? serial : 0, block.device_address, block.span.size);
+    reporter.report_unknown_free(ours ? serial : 0, block.device_address, block.span.size, caller);
     return nullptr;
   }
   Record& record = found->second;
   const lamina_block_t& given = record.block();
   if (block.span.handle != given.span.handle || block.span.offset != given.span.offset ||
       position(block) != position(given)) {
-    reporter.report(LAMINA_FINDING_FOREIGN_FREE, record,
-                    static_cast<int64_t>(position(block) - position(given)));
+    reporter.report_bad_free(LAMINA_FINDING_FOREIGN_FREE, record, caller,
+                             static_cast<int64_t>(position(block) - position(given)));
     return nullptr;
   }
   if (record.stage != Stage::kLive) {
-    reporter.report(LAMINA_FINDING_DOUBLE_FREE, record);
+    reporter.report_bad_free(LAMINA_FINDING_DOUBLE_FREE, record, caller);
     return nullptr;
   }
   return &record;
 }
 
-void Ledger::explain_bad_free(uint64_t device_address, uint64_t size, Reporter& reporter) const {
+void Ledger::explain_bad_free(uint64_t device_address, uint64_t size, lamina_stack_t caller,
+                              Reporter& reporter) const {
   // The newest block at an address is the one that has it now, or had it last.
   for (auto place = records_.rbegin(); place != records_.rend(); ++place) {
     const Record& record = place->second;
@@ -59,14 +59,25 @@ void Ledger::explain_bad_free(uint64_t device_address, uint64_t size, Reporter& 
     const uint64_t offset = device_address - block.device_address;
     if (block.device_address == 0 || offset >= block.span.size) continue;
     if (offset != 0) {
-      return reporter.report(LAMINA_FINDING_FOREIGN_FREE, record, static_cast<int64_t>(offset));
+      return reporter.report_bad_free(LAMINA_FINDING_FOREIGN_FREE, record, caller,
+                                      static_cast<int64_t>(offset));
     }
     // A block that is live here, and of the right size, was freed into a cache above.
     const bool wrong_size = record.stage == Stage::kLive && size != 0 && size != block.span.size;
-    return reporter.report(wrong_size ? LAMINA_FINDING_WRONG_SIZE : LAMINA_FINDING_DOUBLE_FREE,
-                           record, 0, size);
+    return reporter.report_bad_free(
+        wrong_size ? LAMINA_FINDING_WRONG_SIZE : LAMINA_FINDING_DOUBLE_FREE, record, caller, 0,
+        size);
   }
-  reporter.report_unknown(LAMINA_FINDING_FOREIGN_FREE, 0, device_address, size);
+  reporter.report_unknown_free(0, device_address, size, caller);
+}
+
+void Ledger::explain_fault(uint64_t address, Reporter& reporter) const {
+  for (const auto& [serial, record] : records_) {
+    const uint64_t offset = address - position(record.block());
+    if (record.stage != Stage::kReleased && record.placement.is_in_hole(offset)) {
+      return reporter.report_fault(record, static_cast<int64_t>(offset));
+    }
+  }
 }
 
 void Ledger::mark(Record& record, lamina_stream_t* stream) {
@@ -75,7 +86,7 @@ void Ledger::mark(Record& record, lamina_stream_t* stream) {
 }
 
 void Ledger::advance(Record& record, Stage stage) {
-  Queue& pending = pending_[queue_index(record.fence.stream)];
+  Queue& pending = pending_[lane_of(record.fence.stream)];
   Queue& quarantined = weight(record) > quarantine_size_ ? oversized_ : quarantined_;
   if (record.stage == Stage::kPending) {
     pending.remove(&record);
@@ -98,11 +109,18 @@ void Ledger::advance(Record& record, Stage stage) {
 
 void Ledger::remember_released(Record& record) {
   released_.push(&record);
-  if (++released_count_ <= kRememberedBlocks) return;
-  Record* oldest = released_.oldest();
-  released_.remove(oldest);
-  --released_count_;
-  records_.erase(uint64_t{oldest->serial});
+  ++released_count_;
+  // Two at a time, to make up for those that had to stay.
+  for (int tries = 0; tries < 2 && released_count_ > kRememberedBlocks; ++tries) {
+    Record* oldest = released_.oldest();
+    released_.remove(oldest);
+    if (oldest->queued_scans != 0) {
+      released_.push(oldest);
+    } else {
+      --released_count_;
+      records_.erase(uint64_t{oldest->serial});
+    }
+  }
 }
 
 Record* Ledger::oldest_pending() const {

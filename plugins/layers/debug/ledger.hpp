@@ -21,24 +21,24 @@ class Ledger {
   lamina_block_t add(const Record& record, lamina_stream_t* stream);
 
   // Finds the live record of a block that is being freed. Reports anything else, and returns null.
-  Record* claim(const lamina_block_t& block, Reporter& reporter);
+  Record* claim(const lamina_block_t& block, lamina_stack_t caller, Reporter& reporter);
   // Reports the likeliest cause of a free that the host found no block for.
-  void explain_bad_free(uint64_t device_address, uint64_t size, Reporter& reporter) const;
+  void explain_bad_free(uint64_t device_address, uint64_t size, lamina_stack_t caller,
+                        Reporter& reporter) const;
+  // Reports the block whose guard page has this address, if there is one.
+  void explain_fault(uint64_t address, Reporter& reporter) const;
 
   // Notes that the record's memory is in use up to this point of `stream`.
   void mark(Record& record, lamina_stream_t* stream);
-  // Moves a record on to a later stage. A released one may be forgotten from the next call on.
+  // Moves a record to another stage. A released one may be forgotten from the next call on.
   void advance(Record& record, Stage stage);
 
   Records& records() { return records_; }
   uint64_t held_count() const { return records_.size() - released_count_; }
   uint64_t clock() const { return clock_; }
 
-  // Pending blocks queue by stream, so that one slow stream does not hold up the others.
   std::span<const Queue> pending() const { return pending_; }
-  const Queue& pending_on(const lamina_stream_t* stream) const {
-    return pending_[queue_index(stream)];
-  }
+  const Queue& pending_on(const lamina_stream_t* stream) const { return pending_[lane_of(stream)]; }
   Record* oldest_pending() const;
   uint64_t pending_bytes() const { return pending_bytes_; }
 
@@ -49,11 +49,6 @@ class Ledger {
   bool quarantine_overfull() const { return quarantined_bytes_ > quarantine_size_; }
 
  private:
-  static constexpr size_t kLanes = 16;
-
-  static size_t queue_index(const lamina_stream_t* stream) {
-    return stream == nullptr ? 0 : 1 + stream->index % (kLanes - 1);
-  }
   void remember_released(Record& record);
 
   // A cookie is this plus a serial. Unlike a pointer it is never used again, and any value is safe

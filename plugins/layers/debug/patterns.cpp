@@ -7,13 +7,13 @@ namespace lamina::debug {
 namespace {
 
 constexpr uint8_t kFreshByte = 0xCD;
-constexpr uint8_t kFreedByte = 0xDD;
-constexpr uint8_t kGuardByte = 0xFD;
+constexpr uint32_t kPlainMemoryFlags = LAMINA_REQUEST_DEDICATED | LAMINA_REQUEST_SPILL;
 
 }  // namespace
 
 Patterns::Patterns(const lamina_create_info_t& info, const Settings& settings)
     : transfer_(Upstream(info).capability<lamina_transfer_table_t>()),
+      region_(Upstream(info).capability<lamina_region_table_t>()),
       fill_(settings.fill),
       largest_body_(settings.quarantine),
       window_(transfer_ ? 1 : 0, info.host_allocator) {
@@ -26,54 +26,38 @@ Patterns::Patterns(const lamina_create_info_t& info, const Settings& settings)
 lamina_status_t Patterns::paint_new(Record& record, lamina_stream_t* stream) const {
   const Placement& placement = record.placement;
   // An import has contents, a page has no bytes to reach, and an unknown flag may mean either.
-  if (!available() || (placement.block.flags & ~LAMINA_REQUEST_DEDICATED) != 0) return LAMINA_OK;
-  lamina_status_t status = paint(placement.front(), kGuardByte, stream);
-  keep_first(status, paint(placement.back(), kGuardByte, stream));
+  if (!available() || (placement.block.flags & ~kPlainMemoryFlags) != 0) return LAMINA_OK;
+  lamina_status_t status = paint(placement.front(), byte_of(kFront), stream);
+  keep_first(status, paint(placement.back(), byte_of(kBack), stream));
   if (fill_) keep_first(status, paint(placement.block.span, kFreshByte, stream));
-  record.front_painted = placement.front_guard > 0;
-  record.back_painted = placement.back_guard > 0;
+  record.painted[kFront] = placement.front_guard > 0;
+  record.painted[kBack] = placement.back_guard > 0;
   return status;
 }
 
 lamina_status_t Patterns::paint_freed(Record& record, lamina_stream_t* stream) const {
-  const lamina_status_t status = paint(record.block().span, kFreedByte, stream);
   record.body_owed = false;
-  record.body_painted = status == LAMINA_OK && record.block().span.size <= largest_body_;
+  if (sleeps(record)) return LAMINA_OK;
+  const lamina_status_t status = paint(record.block().span, byte_of(kBody), stream);
+  record.painted[kBody] = status == LAMINA_OK && record.block().span.size <= largest_body_;
   return status;
 }
 
-lamina_status_t Patterns::inspect_guards(Record& record, Reporter& reporter) {
-  lamina_status_t status = inspect_span(record, record.placement.front(), LAMINA_FINDING_UNDERRUN,
-                                        record.front_painted, reporter);
-  keep_first(status, inspect_span(record, record.placement.back(), LAMINA_FINDING_OVERRUN,
-                                  record.back_painted, reporter));
-  return status;
-}
-
-lamina_status_t Patterns::inspect(Record& record, Reporter& reporter) {
-  lamina_status_t status = inspect_guards(record, reporter);
-  keep_first(status, inspect_span(record, record.block().span, LAMINA_FINDING_WRITE_AFTER_FREE,
-                                  record.body_painted, reporter));
+lamina_status_t Patterns::inspect(Record& record, Parts parts, Reporter& reporter) {
+  if (record.painted.none() || sleeps(record)) return LAMINA_OK;
+  lamina_status_t status = LAMINA_OK;
+  for (size_t part = 0; part < kPartCount; ++part) {
+    if (!parts[part] || !record.painted[part]) continue;
+    std::optional<uint64_t> change;
+    keep_first(status, find_change(record.span_of(part), byte_of(part), change));
+    if (change) reporter.report_change(record, part, *change);
+  }
   return status;
 }
 
 lamina_status_t Patterns::paint(const lamina_span_t& span, uint8_t byte,
                                 lamina_stream_t* stream) const {
   return span.size == 0 ? LAMINA_OK : transfer_->fill(transfer_.context, &span, byte, 1, stream);
-}
-
-lamina_status_t Patterns::inspect_span(const Record& record, const lamina_span_t& span,
-                                       uint32_t kind, bool& painted, Reporter& reporter) {
-  if (!painted) return LAMINA_OK;
-  const uint8_t byte = kind == LAMINA_FINDING_WRITE_AFTER_FREE ? kFreedByte : kGuardByte;
-  std::optional<uint64_t> change;
-  const lamina_status_t status = find_change(span, byte, change);
-  if (change) {
-    painted = false;
-    reporter.report(kind, record,
-                    static_cast<int64_t>(span.offset + *change - record.block().span.offset));
-  }
-  return status;
 }
 
 lamina_status_t Patterns::find_change(const lamina_span_t& span, uint8_t byte,

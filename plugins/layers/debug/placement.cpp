@@ -1,6 +1,17 @@
 #include "placement.hpp"
 
+#include <lamina/faults.h>
+
+#include "process_hooks.hpp"
+
 namespace lamina::debug {
+namespace {
+
+// PyTorch and CuPy count on this alignment when all their sizes are its multiples. They free a
+// block that lacks it and ask again, which would double this layer's work.
+constexpr uint64_t kPaddingStep = 512;
+
+}  // namespace
 
 Placer::Placer(const lamina_create_info_t& info, uint64_t guard_bytes, bool guard_page)
     : upstream_(info),
@@ -15,6 +26,11 @@ void Placer::find_pages(const lamina_create_info_t& info) {
   if (!virtual_memory_) {
     api().note_fallback(info.self, "no virtual memory: guard bytes stand in for guard pages");
     return;
+  }
+  const Capability<lamina_faults_table_t> faults(
+      upstream_.query_capability(LAMINA_CAPABILITY_FAULTS));
+  if (!faults || faults->watch(faults.context, &ProcessHooks::announce_fault) != LAMINA_OK) {
+    api().note_fallback(info.self, "no fault addresses: a fault on a guard page names no block");
   }
   for (uint32_t heap = 0; heap < heaps_.size(); ++heap) {
     const lamina_status_t status =
@@ -39,12 +55,14 @@ lamina_status_t Placer::place_bare(const lamina_request_t& request, lamina_strea
 
 lamina_status_t Placer::place_guarded(const lamina_request_t& request, lamina_stream_t* stream,
                                       Placement& out) const {
-  if (request.source == nullptr && request.alignment <= pages_[request.heap].granularity) {
+  if (request.flags == 0 && request.source == nullptr &&
+      request.alignment <= pages_[request.heap].granularity) {
     return place_before_hole(request, stream, out);
   }
-  const uint64_t lead = align_up(guard_bytes_, request.alignment);
+  const uint64_t step = guard_bytes_ != 0 ? kPaddingStep : 1;
+  const uint64_t lead = align_up(guard_bytes_, std::max(request.alignment, step));
   lamina_request_t padded = request;
-  padded.size = lead + request.size + guard_bytes_;
+  padded.size = align_up(lead + request.size + guard_bytes_, step);
   if (!fits(padded)) return place_bare(request, stream, out);
   const lamina_status_t status = upstream_.allocate(padded, stream, out.memory);
   if (status != LAMINA_OK) return status;

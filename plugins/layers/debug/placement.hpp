@@ -13,6 +13,11 @@ struct Placement {
   uint64_t back_guard = 0;
 
   bool has_hole() const { return range.size != 0; }
+  // Whether `offset`, from the block's start, is in the hole.
+  bool is_in_hole(uint64_t offset) const {
+    const uint64_t in_range = block.span.offset - range.offset + offset;
+    return in_range >= memory.span.size && in_range < range.size;
+  }
   // The block with all of its padding.
   lamina_span_t outline() const {
     return has_hole() ? slice(range, 0, memory.span.size) : memory.span;

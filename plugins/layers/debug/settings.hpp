@@ -4,8 +4,6 @@
 #include <array>
 #include <lamina/plugin.hpp>
 
-#include "record.hpp"
-
 namespace lamina::debug {
 
 struct Settings {
@@ -15,7 +13,7 @@ struct Settings {
         fill(options.flag("fill", true)),
         quarantine(options.size("quarantine", 64 * kMiB)),
         backlog(options.size("backlog", kGiB)),
-        frames(static_cast<int>(options.count("frames", 16, CallStack::kMaxFrames))) {
+        frames(static_cast<uint32_t>(options.count("frames", 16, 32))) {
     if (guard > kGiB) {
       throw Error(LAMINA_INVALID_ARGUMENT, "option 'guard' is ", format_size(guard),
                   "; write at most 1gib");
@@ -27,7 +25,7 @@ struct Settings {
   bool fill;
   uint64_t quarantine;
   uint64_t backlog;
-  int frames;
+  uint32_t frames;
 };
 
 inline constexpr std::array kOptions = {
@@ -41,7 +39,8 @@ inline constexpr std::array kOptions = {
     lamina_option_help_t{
         "backlog", "SIZE",
         "freed bytes that may await the device before a free waits (default 1gib)"},
-    lamina_option_help_t{"frames", "COUNT", "frames kept of each call stack (default 16, most 32)"},
+    lamina_option_help_t{"frames", "COUNT",
+                         "frames shown of each call stack (default 16, most 32)"},
 };
 
 }  // namespace lamina::debug

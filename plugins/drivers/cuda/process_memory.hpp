@@ -1,0 +1,95 @@
+// What this process holds on the card. Only NVML, which comes with NVIDIA's driver, can say.
+#pragma once
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <lamina/plugin.hpp>
+#include <lamina/verdict.hpp>
+#include <vector>
+
+#include "gpu/abi.hpp"
+
+namespace lamina::cuda {
+
+// nvmlProcessInfo_v2_t.
+struct NvmlProcess {
+  unsigned pid;
+  uint64_t bytes;
+  std::array<unsigned, 2> instance_ids;
+};
+
+template <class Function>
+Function* require_symbol(const lamina_library_t* library, const char* name) {
+  void* address = nullptr;
+  const lamina_symbol_t symbol{name, &address, 1};
+  check(api().library_bind(library, &symbol, 1));
+  return reinterpret_cast<Function*>(address);
+}
+
+// Throws if NVML is missing, and is empty if it does not answer.
+inline std::vector<NvmlProcess> list_processes(const gpu::Uuid& uuid) {
+  constexpr unsigned kMostProcesses = 256;
+  static constexpr std::array<const char*, 2> kSonames = {"libnvidia-ml.so.1", nullptr};
+  const lamina_library_search_t search{sizeof(search), nullptr, "libnvidia-ml", kSonames.data()};
+  const lamina_library_t* nvml = nullptr;
+  check(api().library_open(&search, &nvml));
+  static const int start_error = require_symbol<int()>(nvml, "nvmlInit_v2")();
+  const auto find = require_symbol<int(const char*, void**)>(nvml, "nvmlDeviceGetHandleByUUID");
+  const auto list = require_symbol<int(void*, unsigned*, NvmlProcess*)>(
+      nvml, "nvmlDeviceGetComputeRunningProcesses_v3");
+
+  std::string name = "GPU";
+  for (size_t i = 0; i < uuid.size(); ++i) {
+    std::array<char, 3> digits{};
+    std::snprintf(digits.data(), digits.size(), "%02x", uuid[i]);
+    name.append(i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "").append(digits.data());
+  }
+  void* device = nullptr;
+  std::vector<NvmlProcess> processes(kMostProcesses);
+  unsigned count = kMostProcesses;
+  if (start_error != 0 || find(name.c_str(), &device) != 0 ||
+      list(device, &count, processes.data()) != 0) {
+    return {};
+  }
+  processes.resize(count);
+  return processes;
+}
+
+// Adds LAMINA_CAPABILITY_PROCESS_MEMORY to the driver.
+template <class Driver>
+class WithProcessMemory : public Driver {
+ public:
+  using Driver::Driver;
+
+  lamina_capability_t query_capability(const char* id) {
+    static constexpr lamina_process_memory_table_t kTable{sizeof(kTable),
+                                                          slot<&WithProcessMemory::query>};
+    if (is_capability<lamina_process_memory_table_t>(id)) return {&kTable, this};
+    return Driver::query_capability(id);
+  }
+
+ private:
+  uint64_t query() {
+    const Capability<lamina_runtime_table_t> runtime(query_capability(LAMINA_CAPABILITY_RUNTIME));
+    const auto read_uuid = require_symbol<int(gpu::Uuid*, int)>(runtime->library(runtime.context),
+                                                                "cuDeviceGetUuid_v2");
+    gpu::Uuid uuid{};
+    if (read_uuid(&uuid, static_cast<int>(runtime->native_device(runtime.context))) != 0) return 0;
+    lamina_statistics_t own{};
+    Driver::query_statistics(0, own);
+
+    std::vector<NvmlProcess> candidates = list_processes(uuid);
+    std::erase_if(candidates, [&](const NvmlProcess& process) {
+      return process.bytes < own.device.held_bytes || process.bytes == UINT64_MAX;
+    });
+    for (const NvmlProcess& process : candidates) {
+      if (process.pid == static_cast<unsigned>(getpid())) return process.bytes;
+    }
+    // In a container NVML may give the host's process ids. Then only the size tells.
+    return candidates.size() == 1 ? candidates.front().bytes : 0;
+  }
+};
+
+}  // namespace lamina::cuda

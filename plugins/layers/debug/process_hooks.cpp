@@ -1,0 +1,53 @@
+#include "process_hooks.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <lamina/lock.hpp>
+#include <mutex>
+
+namespace lamina::debug {
+namespace {
+
+// None of these has a destructor, so they are still usable at exit.
+constinit SpinLock hooks_lock;
+constinit List<ProcessHooks, &ProcessHooks::link> hooks;
+constinit std::atomic<pid_t> latest_owner{0};
+constinit thread_local bool in_hook = false;
+
+template <class Call>
+void for_each_hook(Call call) {
+  // A forked child may have inherited the lock held. A hook may itself exit or fault.
+  if (latest_owner != getpid() || in_hook) return;
+  const std::lock_guard lock(hooks_lock);
+  in_hook = true;
+  for (const ProcessHooks& each : hooks) {
+    if (each.owner == getpid()) call(each);
+  }
+  in_hook = false;
+}
+
+// This runs after the program's atexit handlers and static destructors, which may yet free blocks.
+[[gnu::destructor]] void announce_exit() {
+  for_each_hook([](const ProcessHooks& each) { each.at_exit(each.user); });
+}
+
+}  // namespace
+
+ProcessHooks::ProcessHooks(AtExit exit_function, OnFault fault_function, void* context)
+    : at_exit(exit_function), on_fault(fault_function), user(context), owner(getpid()) {
+  const std::lock_guard lock(hooks_lock);
+  hooks.push(this);
+  latest_owner = owner;
+}
+
+ProcessHooks::~ProcessHooks() {
+  const std::lock_guard lock(hooks_lock);
+  hooks.remove(this);
+}
+
+void ProcessHooks::announce_fault(uint64_t address) {
+  for_each_hook([address](const ProcessHooks& each) { each.on_fault(each.user, address); });
+}
+
+}  // namespace lamina::debug
