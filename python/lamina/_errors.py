@@ -17,6 +17,10 @@ class UnsupportedError(Error):
     """This chain or this machine cannot do that."""
 
 
+class MisuseError(Error):
+    """The `debug` layer has found an overrun, a write after free or a bad free."""
+
+
 class BuildError(Error):
     """The allocator could not be compiled for the PyTorch that is installed."""
 

@@ -76,5 +76,6 @@ std::string flag_names(uint32_t set, uint32_t flags);
 
 void bind_buffers(nb::module_& module);
 void bind_chains(nb::module_& module);
+void bind_findings(nb::module_& module);
 
 }  // namespace lamina::python

@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings.hpp"
+#include "frames.h"
 
 namespace lamina::python {
 namespace {
@@ -50,6 +51,12 @@ uint32_t parse_flags(uint32_t set, const std::string& text) {
   return flags;
 }
 
+void lend_frames_until_exit() {
+  api().stacks->set_source(&lamina_python_frames);
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function([] { api().stacks->set_source(nullptr); }));
+}
+
 }  // namespace
 
 std::string flag_names(uint32_t set, uint32_t flags) {
@@ -76,6 +83,8 @@ NB_MODULE(_core, module) {
   module.def("format_size", &format_size, nb::arg("size"));
   module.def("parse_flags", &parse_flags);
   module.def("format_flags", &flag_names);
+  lend_frames_until_exit();
   bind_buffers(module);
   bind_chains(module);
+  bind_findings(module);
 }
