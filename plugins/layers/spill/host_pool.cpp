@@ -2,8 +2,6 @@
 
 #include <lamina/guards.hpp>
 
-#include "common/available_memory.hpp"
-
 namespace lamina::spill {
 namespace {
 
@@ -32,10 +30,9 @@ HostPool::HostPool(const lamina_create_info_t& info, const lamina_request_t& chu
       upstream_(info),
       chunk_request_(chunk_request),
       largest_chunk_(largest_chunk),
+      cap_(Options(info).size("max", LAMINA_SPILL_DEFAULT_MAX)),
       chunks_(info.host_allocator),
-      ranges_(info.host_allocator) {
-  set_max(Options(info).size("max", LAMINA_SPILL_DEFAULT_MAX));
-}
+      ranges_(info.host_allocator) {}
 
 HostPool::~HostPool() {
   // Blocks that the host never freed may still be in use.
@@ -183,7 +180,7 @@ lamina_status_t HostPool::grow(const lamina_request_t& request, lamina_stream_t*
   const uint64_t needed = rounded_size(request) + request.alignment - chunk_request_.alignment;
   if (const auto status = shed_misfits(needed)) return status;
   const uint64_t held = counters().held_bytes;
-  const uint64_t most = read_max();
+  const uint64_t most = cap_.read(held);
   const uint64_t room = std::min(most - std::min(most, held), largest_chunk_);
   if (needed > room) return LAMINA_OUT_OF_MEMORY;
 
@@ -275,8 +272,9 @@ lamina_status_t HostPool::release_stale(uint64_t now) {
   if (!has_stale_chunk()) return LAMINA_OK;
   lock.unlock();
   const OutsideCapture outside_capture(self_);
-  if (!outside_capture) return LAMINA_OK;
-  const std::lock_guard resizing(resizing_);
+  // A free must not wait while another thread pins. A later call will release the chunk.
+  const std::unique_lock resizing(resizing_, std::try_to_lock);
+  if (!outside_capture || !resizing) return LAMINA_OK;
   lock.lock();
   lamina_status_t status = LAMINA_OK;
   while (has_stale_chunk()) {
@@ -310,14 +308,12 @@ void HostPool::enable_grace(uint32_t flags) {
   grace_flags_ = grace_flags_.value_or(flags) & flags;
 }
 
-void HostPool::set_max(uint64_t max_bytes) {
-  max_ = max_bytes;
-  read_max();
-}
-
-uint64_t HostPool::read_max() {
-  const uint64_t most = max_;
-  return latest_max_ = most == LAMINA_SPILL_DEFAULT_MAX ? available_host_memory() / 2 : most;
+bool HostPool::contains(const lamina_span_t& span) const {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) {
+    const lamina_span_t& whole = chunk.block.span;
+    return span.handle == whole.handle && span.offset - whole.offset < whole.size;
+  });
 }
 
 bool HostPool::contains(uint64_t device_address) const {

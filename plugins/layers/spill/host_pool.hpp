@@ -2,7 +2,6 @@
 // chunk stays for as long as experience says that it will be wanted again.
 #pragma once
 
-#include <atomic>
 #include <lamina/list.hpp>
 #include <lamina/maps.hpp>
 #include <lamina/plugin.hpp>
@@ -10,6 +9,7 @@
 #include <mutex>
 #include <optional>
 
+#include "cap.hpp"
 #include "place.hpp"
 
 namespace lamina::spill {
@@ -54,9 +54,10 @@ class HostPool {
 
   // `flags` are LAMINA_GRACE_* bits.
   void enable_grace(uint32_t flags);
-  void set_max(uint64_t max_bytes);
-  // The default cap is as the latest growth found it.
-  uint64_t max_bytes() const { return latest_max_; }
+  void set_max(uint64_t max_bytes) { cap_.set(max_bytes, counters().held_bytes); }
+  uint64_t max_bytes() const { return cap_.bytes(); }
+  bool contains(const lamina_span_t& span) const;
+  // Unlike the above, this is false between the live blocks.
   bool contains(uint64_t device_address) const;
   Counters counters(uint32_t statistics_flags = 0);
 
@@ -83,7 +84,6 @@ class HostPool {
 
   static Place place_in(const Chunk& chunk, uint64_t offset);
   static uint64_t padding(const Range& range, const lamina_request_t& request);
-  uint64_t read_max();
   lamina_fence_t with_grace(lamina_fence_t fence) const;
   bool is_ready_for(const Range& range, lamina_stream_t* stream) const;
 
@@ -107,8 +107,7 @@ class HostPool {
   const Upstream upstream_;
   const lamina_request_t chunk_request_;
   const uint64_t largest_chunk_;
-  std::atomic<uint64_t> max_{};  // as it was set
-  std::atomic<uint64_t> latest_max_{};
+  Cap cap_;
   std::mutex resizing_;
   mutable std::mutex mutex_;
   std::optional<uint32_t> grace_flags_;

@@ -54,6 +54,7 @@ class Spill {
         heaps_(upstream_.heaps(info.host_allocator)),
         host_heap_(find_host_heap(heaps_)),
         grace_beneath_(upstream_.capability<lamina_grace_table_t>()),
+        sharing_beneath_(upstream_.capability<lamina_sharing_table_t>()),
         spill_beneath_(upstream_.capability<lamina_spill_table_t>()),
         pool_(info, chunk_request(heaps_[host_heap_.value_or(0)], host_heap_.value_or(0)),
               heaps_[host_heap_.value_or(0)].max_allocation_size),
@@ -123,6 +124,9 @@ class Spill {
         sizeof(kSpill), slot<&Spill::query_spilled>, slot<&Spill::set_max>,
         slot<&Spill::is_spilled_address>, slot<&Spill::forget_capacity>};
     static constexpr lamina_grace_table_t kGrace = {sizeof(kGrace), slot<&Spill::enable_grace>};
+    static constexpr lamina_sharing_table_t kSharing = {sizeof(kSharing),
+                                                        slot<&Spill::export_span>};
+    if (is_capability<lamina_sharing_table_t>(id) && sharing_beneath_) return {&kSharing, this};
     if (is_capability<lamina_spill_table_t>(id) && host_heap_) return {&kSpill, this};
     if (is_capability<lamina_grace_table_t>(id) && grace_beneath_) return {&kGrace, this};
     return upstream_.query_capability(id);
@@ -314,6 +318,14 @@ class Spill {
     return grace_beneath_->enable(grace_beneath_.context, flags);
   }
 
+  lamina_status_t export_span(const lamina_span_t* span, uint32_t types, lamina_external_t* out) {
+    if (!pool_.contains(*span)) {
+      return sharing_beneath_->export_span(sharing_beneath_.context, span, types, out);
+    }
+    return fail(LAMINA_UNSUPPORTED, "the block was spilled to host memory, which cannot be ",
+                "shared; allocate it exportable, or share a copy that fits the device");
+  }
+
   const lamina_allocator_t* const self_;
   const Upstream upstream_;
   const uint32_t device_;
@@ -321,6 +333,7 @@ class Spill {
   std::atomic<bool> is_watching_{false};  // written under `mutex_`
   const std::optional<uint32_t> host_heap_;
   const Capability<lamina_grace_table_t> grace_beneath_;
+  const Capability<lamina_sharing_table_t> sharing_beneath_;
   const Capability<lamina_spill_table_t> spill_beneath_;
   HostPool pool_;
   std::atomic<bool> has_announced_{false};

@@ -3,7 +3,10 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <deque>
 #include <lamina/error.hpp>
+
+#include "cap.hpp"
 
 namespace lamina {
 namespace {
@@ -25,6 +28,28 @@ class AvailableMemory : public testing::Test {
   void limit_v2(const std::string& group, const std::string& limit, uint64_t usage) const {
     write(concat("sys/fs/cgroup/", group, "memory.max"), limit + "\n");
     write(concat("sys/fs/cgroup/", group, "memory.current"), concat(usage, "\n"));
+  }
+  void set_available(uint64_t bytes) const {
+    write("proc/meminfo", concat("MemAvailable: ", bytes / kKiB, " kB\n"));
+  }
+  // Each rank takes turns to grow until its default cap stops it. Returns what all of them hold.
+  uint64_t spill_until_capped(size_t ranks, bool touches) const {
+    constexpr uint64_t kGrowth = 64 * kMiB;
+    std::deque<spill::Cap> caps;
+    std::vector<uint64_t> held(ranks);
+    for (size_t rank = 0; rank < ranks; ++rank) {
+      caps.emplace_back(LAMINA_SPILL_DEFAULT_MAX, root_.c_str());
+    }
+    uint64_t total = 0;
+    for (uint64_t before = 1; std::exchange(before, total) != total;) {
+      for (size_t rank = 0; rank < ranks; ++rank) {
+        if (held[rank] + kGrowth > caps[rank].read(held[rank])) continue;
+        held[rank] += kGrowth;
+        total += kGrowth;
+        if (touches) set_available(8 * kGiB - total);
+      }
+    }
+    return total;
   }
   uint64_t available() const { return available_host_memory(root_); }
 
@@ -63,6 +88,27 @@ TEST_F(AvailableMemory, AContainerOfVersion1HasItsGroupAtTheMount) {
   write("sys/fs/cgroup/memory/memory.stat", concat("inactive_file 1\ntotal_inactive_file ", kGiB));
   write("sys/fs/cgroup/memory/other/memory.limit_in_bytes", "1");
   EXPECT_EQ(available(), 2 * kGiB);
+}
+
+TEST_F(AvailableMemory, OneProcessSpillsHalfOfIt) {
+  EXPECT_EQ(spill_until_capped(1, /*touches=*/false), 4 * kGiB);
+  EXPECT_EQ(spill_until_capped(1, /*touches=*/true), 4 * kGiB);
+}
+
+TEST_F(AvailableMemory, EightRanksThatSpillAtOnceLeaveSomeOfIt) {
+  const uint64_t total = spill_until_capped(8, /*touches=*/true);
+  EXPECT_GT(total, 6 * kGiB);
+  EXPECT_LT(total, 8 * kGiB - 512 * kMiB);
+}
+
+TEST_F(AvailableMemory, TheCapFollowsItUnlessOneIsSet) {
+  spill::Cap cap(LAMINA_SPILL_DEFAULT_MAX, root_.c_str());
+  set_available(2 * kGiB);
+  EXPECT_EQ(cap.read(kGiB), 3 * kGiB / 2);
+  set_available(12 * kGiB);
+  EXPECT_EQ(cap.read(kGiB), 6 * kGiB);
+  cap.set(20 * kGiB, kGiB);
+  EXPECT_EQ(cap.bytes(), 20 * kGiB);
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // What only this layer promises. The conformance suite has what every layer that spills must do.
+#include <unistd.h>
+
 #include <lamina/frameworks.hpp>
 #include <lamina/guards.hpp>
 
@@ -164,6 +166,22 @@ TEST_F(Spill, TellsWhichAddressesAreSpilled) {
   EXPECT_EQ(spill->is_spilled(spill.context, block.device_address), 0U);
   put(kept);
   put(on_device);
+}
+
+TEST_F(Spill, ASpilledBlockSaysWhyItCannotBeShared) {
+  SKIP_WITHOUT(lamina_sharing_table_t);
+  stack("limit:4mib+spill");
+  const Buffer exportable =
+      chain_.allocate({.size = kMiB, .usage = LAMINA_USAGE_DEFAULT | LAMINA_USAGE_SHARING_EXPORT});
+  const Buffer large = chain_.allocate({.size = 5 * kMiB});
+  lamina_external_t external{};
+  lamina_span_t span = large.subspan(100).info().span;
+  EXPECT_EQ(api().span_export(chain_.get(), &span, LAMINA_EXTERNAL_SHARED, &external),
+            LAMINA_UNSUPPORTED);
+  EXPECT_THAT(api().last_error(), HasSubstr("was spilled"));
+  span = exportable.info().span;
+  ASSERT_EQ(api().span_export(chain_.get(), &span, LAMINA_EXTERNAL_SHARED, &external), LAMINA_OK);
+  if (external.type == LAMINA_EXTERNAL_FD) close(external.fd);
 }
 
 TEST_F(Spill, ASecondFreeIsRefused) {

@@ -1,0 +1,48 @@
+// The most host memory that the layer may hold.
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+
+#include "common/available_memory.hpp"
+
+namespace lamina::spill {
+
+class Cap {
+ public:
+  // `root` is as for `available_host_memory`, and must outlive this.
+  explicit Cap(uint64_t max_bytes, const char* root = "/") : root_(root) { set(max_bytes, 0); }
+
+  // As the latest `set` or `read` found it.
+  uint64_t bytes() const {
+    const std::lock_guard lock(mutex_);
+    return bytes_;
+  }
+
+  // `held` is what the layer holds now.
+  void set(uint64_t max_bytes, uint64_t held) {
+    std::unique_lock lock(mutex_);
+    setting_ = max_bytes;
+    lock.unlock();
+    read(held);
+  }
+
+  uint64_t read(uint64_t held) {
+    const std::lock_guard lock(mutex_);
+    if (setting_ != LAMINA_SPILL_DEFAULT_MAX) return bytes_ = setting_;
+    // What the layer took itself must not lower its cap, but what others took does. Memory that was
+    // never touched has not left the kernel's figure, so only an actual fall is made up for.
+    const uint64_t available = available_host_memory(root_);
+    if (held == 0) available_at_start_ = available;
+    return bytes_ = std::clamp(available_at_start_, available, available + held) / 2;
+  }
+
+ private:
+  const char* root_;
+  mutable std::mutex mutex_;  // guards all that follows
+  uint64_t setting_ = 0;
+  uint64_t bytes_ = 0;
+  uint64_t available_at_start_ = 0;
+};
+
+}  // namespace lamina::spill
