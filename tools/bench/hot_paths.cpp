@@ -154,6 +154,8 @@ BENCHMARK_CAPTURE(layers, arena_pages, "host+arena:mode=pages");
 BENCHMARK_CAPTURE(layers, arena_slabs, "host+arena:mode=slabs");
 BENCHMARK(pointer_api)->Arg(4096)->Arg(64 << 20);
 BENCHMARK_CAPTURE(layers, limit, "host+stub+limit:1gib");
+BENCHMARK_CAPTURE(layers, spill, "host+stub+spill");
+BENCHMARK_CAPTURE(layers, arena_pages_and_spill, "host+arena:mode=pages+spill");
 BENCHMARK(stream_among_many)->Arg(10)->Arg(10'000)->Iterations(10'000);
 BENCHMARK(trace_to_file);
 BENCHMARK_CAPTURE(layers, debug, "host+caching+debug:quarantine=128kib");
