@@ -2,6 +2,7 @@
 // any allocation, before constructors have run and after a fork.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -10,30 +11,31 @@
 namespace lamina::loader {
 
 // `Record` has a 64-bit `key`, which is its whole identity. Numbers start at 1, and 0 means none.
+// It has no constructor, and is empty when zeroed: a static one takes memory only as it is used.
 template <class Record, uint32_t Capacity>
 class InternTable {
  public:
   uint32_t find(uint64_t key) const {
     for (uint32_t slot = first_slot(key);; slot = (slot + 1) % kSlots) {
-      const uint32_t number = slots_[slot].load(std::memory_order_acquire);
+      const uint32_t number = std::atomic_ref(slots_[slot]).load(std::memory_order_acquire);
       if (number == 0 || (*this)[number].key == key) return number;
     }
   }
 
   // If two threads add one key, both get the number of the first. Returns 0 when full.
   uint32_t add(const Record& record) {
-    const uint32_t number = full() ? Capacity + 1 : ++count_;
+    const uint32_t number = full() ? Capacity + 1 : ++std::atomic_ref(count_);
     if (number > Capacity) return 0;
     records_[number - 1] = record;
     for (uint32_t slot = first_slot(record.key);; slot = (slot + 1) % kSlots) {
       uint32_t present = 0;
-      if (slots_[slot].compare_exchange_strong(present, number)) return number;
+      if (std::atomic_ref(slots_[slot]).compare_exchange_strong(present, number)) return number;
       if ((*this)[present].key == record.key) return present;
     }
   }
 
-  bool full() const { return count_.load(std::memory_order_relaxed) >= Capacity; }
-  bool has(uint32_t number) const { return number != 0 && number <= count_ && number <= Capacity; }
+  bool full() const { return count() >= Capacity; }
+  bool has(uint32_t number) const { return number != 0 && number <= std::min(count(), Capacity); }
   const Record& operator[](uint32_t number) const { return records_[number - 1]; }
 
  private:
@@ -45,9 +47,11 @@ class InternTable {
     return static_cast<uint32_t>(key * 0x9E3779B97F4A7C15 >> (64 - std::countr_zero(kSlots)));
   }
 
-  std::atomic<uint32_t> count_{0};
-  std::array<std::atomic<uint32_t>, kSlots> slots_{};
-  std::array<Record, Capacity> records_{};
+  uint32_t count() const { return std::atomic_ref(count_).load(std::memory_order_relaxed); }
+
+  mutable uint32_t count_;
+  mutable std::array<uint32_t, kSlots> slots_;
+  std::array<Record, Capacity> records_;
 };
 
 }  // namespace lamina::loader

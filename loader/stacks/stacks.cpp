@@ -45,10 +45,9 @@ struct Keys {
   explicit Keys(uint32_t frame_kind) : kind(frame_kind) {}
 };
 
-// These start as zeros, so a page takes memory only once it is used.
-constinit InternTable<Frame, 1U << 16> frames;
-constinit InternTable<Call, 1U << 18> calls;
-constinit std::array<char, 7U << 20> names{};
+InternTable<Frame, 1U << 16> frames;
+InternTable<Call, 1U << 18> calls;
+std::array<char, 7U << 20> names;
 static_assert(sizeof(frames) + sizeof(calls) + sizeof(names) <= 16U << 20);
 constinit std::atomic<uint64_t> names_used{0};
 

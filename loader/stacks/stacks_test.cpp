@@ -109,7 +109,7 @@ TEST(InternTable, RefusesNewKeysWhenFullAndKeepsTheOld) {
   struct Record {
     uint64_t key;
   };
-  loader::InternTable<Record, 4> table;
+  loader::InternTable<Record, 4> table{};
   for (uint32_t key = 1; key <= 4; ++key) EXPECT_EQ(table.add({key * uint64_t{10}}), key);
   EXPECT_EQ(table.add({50}), 0U);
   EXPECT_EQ(table.find(50), 0U);

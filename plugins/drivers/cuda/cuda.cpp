@@ -206,6 +206,7 @@ class ScanningDriver : public gpu::VendorDriver<Runtime> {
   explicit ScanningDriver(const lamina_create_info_t& info)
       : VendorDriver(info), scanning_{vendor, vendor.own_calls(), info.host_allocator} {}
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): `describe` calls it by name
   lamina_capability_t query_capability(const char* id) {
     if (std::string_view(id) == LAMINA_CAPABILITY_SCAN) return scanning_.capability();
     return VendorDriver::query_capability(id);

@@ -2,7 +2,8 @@ lamina_add_plugin(debug
   SOURCES debug.cpp ledger.cpp patterns.cpp placement.cpp process_hooks.cpp reporter.cpp scans.cpp
           stack_text.cpp)
 
-lamina_add_layer_test(debug SOURCES debug_test.cpp process_test.cpp reports_test.cpp scans_test.cpp)
+lamina_add_layer_test(debug
+  SOURCES tests/debug_test.cpp tests/process_test.cpp tests/reports_test.cpp tests/scans_test.cpp)
 if(LAMINA_BUILD_TESTS)
   lamina_build_as_one_unit(debug_test)
   set_target_properties(debug_test PROPERTIES ENABLE_EXPORTS ON)

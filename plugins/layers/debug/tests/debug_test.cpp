@@ -3,7 +3,7 @@
 #include <lamina_test/background.hpp>
 #include <lamina_test/narrow.hpp>
 
-#include "test_fixture.hpp"
+#include "fixture.hpp"
 
 namespace lamina::test {
 namespace {

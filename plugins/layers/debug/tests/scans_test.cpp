@@ -3,7 +3,7 @@
 
 #include <lamina/frameworks.hpp>
 
-#include "test_fixture.hpp"
+#include "fixture.hpp"
 
 namespace lamina::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "test_fixture.hpp"
+#include "fixture.hpp"
 
 namespace lamina::test {
 

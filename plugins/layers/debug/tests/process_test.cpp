@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "test_fixture.hpp"
+#include "fixture.hpp"
 
 namespace lamina::test {
 namespace {
