@@ -79,6 +79,7 @@ ChainReference lamina_chain_t::create(lamina_chain_t* beneath, const LinkPlan& p
                                       const lamina_host_allocator_t& memory) {
   auto chain = make_owned<lamina_chain_t>(&memory, beneath, plan, memory);
   chain->start(plan);
+  chain->listing_.publish();
   return ChainReference(chain.release());
 }
 

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "base/chain_reference.hpp"
+#include "chain/listing.hpp"
 #include "device/device.hpp"
 
 namespace lamina::loader {
@@ -91,6 +92,7 @@ struct lamina_chain_t : lamina::loader::ChainLink {
   uint64_t largest_plain_size_ = 0;  // 0 if no heap serves a plain request
   lamina::Capability<lamina_region_table_t> region_;
   std::atomic<uint32_t> references_{1};
+  lamina::loader::Listing listing_{this, references_};
   lamina::loader::Postponed destruction_;
   const char* name_;
   lamina::loader::String spec_;
