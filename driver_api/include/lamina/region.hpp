@@ -16,14 +16,15 @@ class Region : public Chain {
     }
   }
 
-  // Stacks a new region on `base`, and `layers` on that. It is refused if it could never sleep.
+  // Stacks a new region on `base`, and any `layers` on that. It is refused if it could never sleep.
   static Region create(const Chain& base, const std::string& name,
                        const std::string& layers = "arena") {
     if (name.empty() || name.find_first_of(std::string_view("\"\0", 2)) != std::string::npos) {
       throw Error(LAMINA_INVALID_ARGUMENT,
                   "a region's name cannot be empty, or contain a double quote or a zero byte");
     }
-    Region region(base.extend(concat("region:name=\"", name, "\"+", layers)));
+    Region region(
+        base.extend(concat("region:name=\"", name, "\"", layers.empty() ? "" : "+", layers)));
     region.require_pages();
     return region;
   }
