@@ -40,6 +40,6 @@ add_library(lamina_pytorch_allocator OBJECT allocator.cpp)
 target_link_libraries(lamina_pytorch_allocator PRIVATE lamina_pytorch)
 
 lamina_add_test(pytorch SOURCES tests/callback_registry.cpp tests/device_test.cpp
-                tests/reuse_rule_test.cpp tests/sharing_test.cpp
+                tests/regions_test.cpp tests/reuse_rule_test.cpp tests/sharing_test.cpp
                 LIBRARIES lamina_pytorch lamina_sim_control)
 lamina_build_as_one_unit(pytorch_test)

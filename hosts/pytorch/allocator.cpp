@@ -45,6 +45,8 @@ Supplier supplier_of(const std::shared_ptr<CUDAAllocator>& own) {
 
 void free_tensor(void* address);
 
+thread_local std::vector<void*>* dropped_workspaces = nullptr;
+
 class Allocator final : public CUDAAllocator {
  public:
   // -- Allocating --
@@ -62,6 +64,8 @@ class Allocator final : public CUDAAllocator {
   }
   void raw_delete(void* address) override {
     if (address == nullptr) return;
+    if (retiring_threads_ != 0 && dropped_workspaces != nullptr) [[unlikely]]
+      return dropped_workspaces->push_back(address);
     TORCH_CHECK(any_device([&](Device& each) { return each.free(address); }),
                 "invalid device pointer: ", address);
   }
@@ -205,13 +209,13 @@ class Allocator final : public CUDAAllocator {
     for (const std::string& action : skipped) {
       settings.skipped.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(action));
     }
-    history_.configure(std::move(settings), clear);
+    configure_history(std::move(settings), clear);
   }
 #else
   SnapshotInfo snapshot(MempoolId_t pool) override { return describe(pool, true); }
   void recordHistory(bool enabled, CreateContextFn recorder, size_t most, RecordContext when,
                      bool clear) override {
-    history_.configure({enabled, recorder, most, when}, clear);
+    configure_history({enabled, recorder, most, when}, clear);
   }
 #endif
   bool isHistoryEnabled() override { return history_.is_enabled(); }
@@ -243,7 +247,9 @@ class Allocator final : public CUDAAllocator {
   // -- Other processes --
 
   ShareableHandle shareIpcHandle(void* address) override {
-    SharedBlock shared = offer_to_other_processes(owner_of(address), address);
+    Device& owner = owner_of(address);
+    owner.keep_awake(address);
+    SharedBlock shared = offer_to_other_processes(owner, address);
     return {shared.offset, std::move(shared.ticket)};
   }
   std::shared_ptr<void> getIpcDevPtr(std::string ticket) override {
@@ -253,6 +259,21 @@ class Allocator final : public CUDAAllocator {
   Device& device(DeviceIndex index) {
     Device* known = existing(index);
     return known != nullptr ? *known : open(index);
+  }
+  template <class Use>
+  void each_device(Use use) const {
+    any_device([&](Device& each) { return use(each), false; });
+  }
+
+  // Runs `clear`, which makes PyTorch free cuBLAS's workspaces, and retires them instead.
+  void retire_workspaces(void (*clear)()) {
+    std::vector<void*> addresses;
+    dropped_workspaces = &addresses;
+    ++retiring_threads_;
+    clear();
+    --retiring_threads_;
+    dropped_workspaces = nullptr;
+    each_device([&](Device& each) { each.retire_workspaces(addresses); });
   }
 
  private:
@@ -306,15 +327,16 @@ class Allocator final : public CUDAAllocator {
     }
     return nullptr;
   }
-  template <class Use>
-  void each_device(Use use) const {
-    any_device([&](Device& each) { return use(each), false; });
-  }
   Device& owner_of(void* address) const {
     Device* owner =
         any_device([&](Device& each) { return each.with_allocation(address, [](auto&) {}); });
     TORCH_CHECK(owner != nullptr, "invalid device pointer: ", address);
     return *owner;
+  }
+
+  void configure_history(History::Settings settings, bool clear) {
+    each_device([](Device& each) { each.note_reserved_bytes(); });
+    history_.configure(std::move(settings), clear);
   }
 
   SnapshotInfo describe(MempoolId_t pool, bool traces) {
@@ -331,7 +353,8 @@ class Allocator final : public CUDAAllocator {
           out.segments.push_back(segment);
         }
       }
-      history_.note({TraceEntry::SNAPSHOT, each.index(), 0, active});
+      each.note_reserved_bytes();
+      history_.note({TraceEntry::SNAPSHOT, each.index(), each.noted_reserved_bytes(), active});
       if (!traces) return;
       out.device_traces[each.index()] = history_.entries(each.index());
       account_for_unmapped(segments, out.device_traces[each.index()]);
@@ -342,6 +365,7 @@ class Allocator final : public CUDAAllocator {
   std::array<std::atomic<Device*>, kMostDevices> devices_{};
   std::atomic<int> opened_end_{0};
   std::atomic<int> device_count_{0};
+  std::atomic<int> retiring_threads_{0};
   History history_;
   std::mutex mutex_;  // for opening a device, and the observers
   std::vector<OutOfMemoryObserver> observers_;
@@ -368,6 +392,35 @@ extern "C" LAMINA_EXPORT void lamina_torch_install(const lamina_api_t* table, in
 extern "C" LAMINA_EXPORT lamina_status_t lamina_torch_record(int device, lamina_chain_t* recorder) {
   return guard([&] {
     installed.device(static_cast<DeviceIndex>(device)).record_through(Chain::share(recorder));
+  });
+}
+
+// An empty name leaves the region. `clear_workspaces` may be NULL, and must not throw.
+extern "C" LAMINA_EXPORT lamina_status_t lamina_torch_enter_region(const char* name,
+                                                                   void (*clear_workspaces)()) {
+  return guard([&] {
+    Regions::enter(name);
+    if (clear_workspaces != nullptr) installed.retire_workspaces(clear_workspaces);
+  });
+}
+
+// Adds each device's figures to the two counts.
+extern "C" LAMINA_EXPORT lamina_status_t lamina_torch_sleep(const char* name, bool keep,
+                                                            uint64_t* sleeping_bytes,
+                                                            uint64_t* resident_bytes) {
+  return guard([&] {
+    installed.each_device([&](Device& each) {
+      const lamina_region_info_t after = each.sleep(name, keep ? 0 : LAMINA_SLEEP_DISCARD);
+      *sleeping_bytes += after.sleeping_bytes;
+      *resident_bytes += after.resident_bytes;
+    });
+  });
+}
+
+extern "C" LAMINA_EXPORT lamina_status_t lamina_torch_wake(const char* name, bool keep_copy) {
+  return guard([&] {
+    installed.each_device(
+        [&](Device& each) { each.wake(name, keep_copy ? LAMINA_WAKE_KEEP_COPY : 0); });
   });
 }
 

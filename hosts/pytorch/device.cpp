@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <lamina/frameworks.hpp>
+#include <lamina/sharing.hpp>
 
 namespace lamina::pytorch {
 namespace {
@@ -11,6 +12,9 @@ using c10::CachingAllocator::StatType;
 
 // As in PyTorch's own figures.
 constexpr uint64_t kLargestSmallBlock = kMiB;
+// The first capture makes the random generator's seed and offset, of this size, and every later
+// graph writes them. So no such block sleeps.
+constexpr size_t kLargestScalar = sizeof(int64_t);
 constexpr auto kAll = static_cast<size_t>(StatType::AGGREGATE);
 constexpr std::array kCounted = {&DeviceStats::allocation, &DeviceStats::allocated_bytes,
                                  &DeviceStats::requested_bytes};
@@ -46,7 +50,8 @@ Device::Device(DeviceIndex index, Chain shared, History& history, Observer on_ex
       driver_(shared_.driver()),
       history_(history),
       on_exhaustion_(std::move(on_exhaustion)),
-      pools_(shared_, history, index),
+      regions_(shared_),
+      pools_(shared_, regions_, history, index),
       streams_(shared_.capability<lamina_streams_table_t>()),
       // Padding would hide small overruns from a layer that looks for them.
       size_step_(shared_.capability<lamina_findings_table_t>() ? 1 : kFrameworkAlignment),
@@ -91,8 +96,20 @@ StreamUse Device::use(NativeStream native) {
   return {stream};
 }
 
+const TensorRegion* Device::region_for(const Allocation& allocation) {
+  const TensorRegion* wanted = regions_.current();
+  if (!allocation.pool) return allocation.requested > kLargestScalar ? wanted : nullptr;
+  if (wanted != nullptr && wanted != allocation.pool->region) {
+    TORCH_WARN_ONCE("Lamina: a tensor will not sleep with region '", wanted->pages.state().name,
+                    "', because its pool was first used outside that region or has an allocator ",
+                    "of its own. Enter the region before the first capture into the pool.");
+  }
+  return allocation.pool->region;
+}
+
 lamina_chain_t* Device::chain_of(const Allocation& allocation) const {
   if (allocation.pool) return allocation.pool->chain.get();
+  if (allocation.region != nullptr) return allocation.region->tensors.get();
   return allocation.recorder ? allocation.recorder.get() : shared_.get();
 }
 
@@ -108,6 +125,7 @@ void* Device::allocate(size_t size, NativeStream stream) {
   allocation->context = history_.gather(RecordContext::STATE);
   allocation->home = use(stream);
   allocation->pool = pools_.route(stream.handle);
+  allocation->region = region_for(*allocation);
   if (recording_) [[unlikely]] {
     const std::lock_guard lock(lock_);
     allocation->recorder = recorder_;
@@ -129,7 +147,7 @@ uint32_t Device::reclaim(const lamina_request_t* /*request*/) {
   }
   auto* callbacks = c10::FreeCudaMemoryCallbacksRegistry();
   for (const auto& name : callbacks->Keys()) callbacks->Create(name)->Execute();
-  pools_.release_idle();
+  release_idle_pools();
   return 1;
 }
 
@@ -140,7 +158,7 @@ void Device::handle_failure(Allocation& allocation, uint64_t size, lamina_status
 }
 
 bool Device::borrow_from_a_pool(Allocation& allocation, uint64_t size) {
-  if (allocation.pool) return false;
+  if (allocation.pool || allocation.region != nullptr) return false;
   const Segments::NoGrowth no_growth;
   for (const auto& pool : pools_.lenders()) {
     allocation.pool = pool;
@@ -160,6 +178,7 @@ void Device::report_exhaustion(const Allocation& allocation, const std::string& 
   const int64_t allocated = now.allocated_bytes[kAll].current;
   Event failure = event(TraceEntry::OOM, allocation);
   failure.address = device.free;
+  if (history_.is_enabled()) note_reserved_bytes();
   history_.note(failure, allocation.context);
   c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(allocation.requested), allocated,
                                    now.reserved_bytes[kAll].current, {c10::kCUDA, index_});
@@ -188,6 +207,8 @@ Event Device::event(TraceEntry::Action action, const Allocation& allocation) con
 void* Device::add(std::unique_ptr<Allocation> allocation) {
   auto* address = reinterpret_cast<void*>(allocation->address());
   const auto size = static_cast<int64_t>(allocation->block.span.size);
+  if (history_.is_enabled()) [[unlikely]]
+    note_reserved_bytes();
   history_.note(event(TraceEntry::ALLOC, *allocation), allocation->context);
   {
     const std::lock_guard lock(lock_);
@@ -255,12 +276,65 @@ void Device::tell_profiler(void* address, int64_t change) const {
                                    now.reserved_bytes[kAll].current, {c10::kCUDA, index_});
 }
 
-void Device::empty_cache() {
+void Device::release_idle_pools() {
+  for (void* workspace : workspaces_.take_unused(pools_)) free(workspace);
   pools_.release_idle();
+}
+
+void Device::empty_cache() {
+  release_idle_pools();
+  for (const TensorRegion* region : regions_.all()) region->tensors.trim();
   std::unique_lock lock(lock_);
   const Chain outermost = recorder_ ? recorder_ : shared_;
   lock.unlock();
   outermost.trim();
+  if (history_.is_enabled()) note_reserved_bytes();
+}
+
+lamina_region_info_t Device::sleep(const std::string& region, uint32_t flags) {
+  const TensorRegion* found = regions_.find(region);
+  if (found == nullptr) return {};
+  release_idle_pools();
+  found->tensors.sleep(flags);
+  return found->tensors.state();
+}
+
+void Device::wake(const std::string& region, uint32_t flags) {
+  if (const TensorRegion* found = regions_.find(region)) found->tensors.wake(flags);
+}
+
+void Device::keep_awake(void* address) {
+  const TensorRegion* region = nullptr;
+  lamina_span_t rest{};
+  with_allocation(address, [&](const Allocation& allocation) {
+    if (!allocation.is_offered) region = allocation.region;
+    rest = allocation.block.span;
+  });
+  // A region learns that a page is shared by exporting it.
+  while (region != nullptr && rest.size != 0) {
+    lamina_external_t piece{};
+    check(api().span_export(region->pages.get(), &rest, LAMINA_EXTERNAL_FD, &piece));
+    const Descriptor unused(piece.fd);
+    rest = slice(rest, piece.size, rest.size - piece.size);
+  }
+}
+
+// Each was made since the last call, so only the graphs captured since then can know it. To the
+// graphs of its own pool it is a temporary like any other.
+void Device::retire_workspaces(const std::vector<void*>& addresses) {
+  const std::vector<MempoolId_t> captured = pools_.take_newly_captured();
+  for (void* address : addresses) {
+    std::vector<MempoolId_t> graphs = captured;
+    const auto leave_out_own = [&](const Allocation& own) { std::erase(graphs, own.pool_id()); };
+    if (with_allocation(address, leave_out_own)) workspaces_.add(address, std::move(graphs));
+  }
+  for (void* workspace : workspaces_.take_unused(pools_)) free(workspace);
+}
+
+void Device::note_reserved_bytes() {
+  const auto now = static_cast<uint64_t>(statistics().reserved_bytes[kAll].current);
+  const uint64_t before = noted_reserved_.exchange(now);
+  if (before != now) history_.note({TraceEntry::SNAPSHOT, index_, before, 0});
 }
 
 void Device::empty_pool(MempoolId_t pool) {
@@ -365,6 +439,7 @@ void Device::restore(const Checkpoint& checkpoint, std::vector<void*>& out_freed
   for (const Allocation& old : checkpoint.live) {
     auto allocation = std::make_unique<Allocation>(old);
     allocation->pool = pool;
+    allocation->region = pool->region;
     const lamina_span_t& place = old.block.span;
     allocation->block = pool->chain.allocate_block(
         {.size = place.size, .flags = LAMINA_REQUEST_PLACED, .place = &place}, old.home.stream);

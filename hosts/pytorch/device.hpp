@@ -6,6 +6,7 @@
 
 #include "offers.hpp"
 #include "pools.hpp"
+#include "workspaces.hpp"
 
 namespace lamina::pytorch {
 
@@ -25,7 +26,8 @@ struct Allocation {
   StreamUse home;
   std::vector<StreamUse> users;  // from `record_stream`, of any device
   std::shared_ptr<Pool> pool;
-  Chain recorder;  // set if it went through a trace
+  const TensorRegion* region = nullptr;  // its pool's, if it has a pool
+  Chain recorder;                        // set if it went through a trace
   Context context;
   bool is_offered = false;  // to other processes
 };
@@ -66,6 +68,19 @@ class Device {
   // Sends later allocations through `recorder`, a chain stacked on the shared one, or ends that.
   void record_through(Chain recorder);
 
+  // These do nothing if the region has no memory on this device. `flags` are as in region.h.
+  lamina_region_info_t sleep(const std::string& region, uint32_t flags);
+  void wake(const std::string& region, uint32_t flags);
+  // For a block that goes to another process: its pages no longer sleep.
+  void keep_awake(void* address);
+  // Frees those of the blocks that are this device's, each once no graph can be using it.
+  void retire_workspaces(const std::vector<void*>& addresses);
+
+  // Arenas have no segments to report, so a change in the reserved bytes gets a snapshot entry
+  // whose address is the figure until then. `lamina replay` reads them.
+  void note_reserved_bytes();
+  uint64_t noted_reserved_bytes() const { return noted_reserved_; }
+
   DeviceStats statistics() const;
   void reset_peaks();
   void reset_totals();
@@ -77,6 +92,7 @@ class Device {
   DeviceIndex index() const { return index_; }
   const Chain& chain() const { return shared_; }
   Pools& pools() { return pools_; }
+  const Regions& regions() const { return regions_; }
   Offers& offers() { return offers_; }
 
  private:
@@ -87,6 +103,8 @@ class Device {
 
   void give_back(const Allocation& allocation) const;
   StreamUse use(NativeStream native);
+  const TensorRegion* region_for(const Allocation& allocation);
+  void release_idle_pools();
   lamina_chain_t* chain_of(const Allocation& allocation) const;
   lamina_status_t obtain(Allocation& allocation, uint64_t size) const;
   uint32_t reclaim(const lamina_request_t* request);
@@ -104,12 +122,15 @@ class Device {
   Chain driver_;
   History& history_;
   Observer on_exhaustion_;
+  Regions regions_;
   Pools pools_;
+  RetiredWorkspaces workspaces_;
   Offers offers_;
   Capability<lamina_streams_table_t> streams_;
   uint64_t size_step_;
   uint64_t own_budget_;  // what the chain's spec allows
   std::atomic<double> fraction_{1.0};
+  std::atomic<uint64_t> noted_reserved_{0};
   std::atomic<bool> recording_{false};
   std::atomic<lamina_stream_t*> null_stream_{nullptr};  // the primary context's
   AddressTable<std::unique_ptr<Allocation>> live_;

@@ -13,8 +13,9 @@ std::shared_ptr<Pool> Pools::in_use(MempoolId_t id) const {
 }
 
 std::shared_ptr<Pool> Pools::install(Pool pool, Supplier supplier, const char* layout) {
+  const Chain base = pool.region != nullptr ? Chain(pool.region->pages) : shared_;
   pool.chain =
-      Segments::stack_on(shared_, {&history_, device_, pool.id, std::move(supplier)}, pool.segments)
+      Segments::stack_on(base, {&history_, device_, pool.id, std::move(supplier)}, pool.segments)
           .extend(concat("arena:hold=true,", layout));
   enable_grace(pool.chain, LAMINA_GRACE_DEVICE_MARKS);
   std::erase(pools_, in_use(pool.id));
@@ -41,12 +42,14 @@ void Pools::set_no_split(MempoolId_t id) {
 // not matter. Other pools stay on slabs, whose segments libraries can register.
 std::shared_ptr<Pool> Pools::prepare(MempoolId_t id, bool for_capture) {
   std::shared_ptr<Pool> pool = in_use(id);
-  const char* layout = shared_.capability<lamina_paged_table_t>() ? "mode=pages" : "mode=slabs";
+  const TensorRegion* region = regions_.current();
   if (!pool) {
-    pool = install({.id = id}, {}, layout);
-  } else if (for_capture && !pool->has_served && !pool->never_splits &&
-             !pool->segments->has_supplier()) {
-    pool = install(*pool, {}, layout);
+    pool = install({.id = id, .region = region}, {}, layout_of(shared_));
+  } else if (!pool->has_served && !pool->segments->has_supplier()) {
+    Pool placed = *pool;
+    placed.region = region;
+    const char* layout = for_capture ? layout_of(shared_) : "mode=slabs";
+    pool = install(placed, {}, placed.never_splits ? "split=none" : layout);
   }
   pool->has_served = true;
   ++pool->uses;
@@ -68,7 +71,7 @@ void Pools::begin(MempoolId_t id, Filter filter, StreamHandle current) {
   Route& route = routes_.emplace_back(Route{prepare(id, for_capture), std::move(filter),
                                             for_capture, current, std::this_thread::get_id()});
   routing_ = true;
-  if (for_capture) route.pool->has_graphs = true;
+  if (for_capture) route.pool->has_graphs = route.pool->has_new_graphs = true;
   declare(route, for_capture);
 }
 
@@ -153,7 +156,20 @@ void Pools::set_lending(MempoolId_t id, bool lends) {
 std::vector<std::shared_ptr<Pool>> Pools::lenders() const {
   const std::lock_guard lock(mutex_);
   std::vector<std::shared_ptr<Pool>> found = pools_;
-  std::erase_if(found, [](const auto& pool) { return !pool->lends || pool->has_graphs; });
+  std::erase_if(found, [](const auto& pool) {
+    return !pool->lends || pool->has_graphs || pool->region != nullptr;
+  });
+  return found;
+}
+
+std::vector<MempoolId_t> Pools::take_newly_captured() {
+  const std::lock_guard lock(mutex_);
+  std::vector<MempoolId_t> found;
+  for (const auto& pool : pools_) {
+    if (std::exchange(pool->has_new_graphs, false)) found.push_back(pool->id);
+  }
+  // Another thread's capture may go on.
+  for (const Route& route : routes_) route.pool->has_new_graphs |= route.for_capture;
   return found;
 }
 

@@ -3,27 +3,30 @@
 
 #include <thread>
 
+#include "regions.hpp"
 #include "segments.hpp"
 
 namespace lamina::pytorch {
 
 struct Pool {
   MempoolId_t id;
-  Chain chain;  // a holding arena on the shared chain
+  Chain chain;  // a holding arena on the shared chain, or on the pages of `region`
+  const TensorRegion* region = nullptr;
   Segments* segments = nullptr;
   bool has_served = false;  // until then, its chain may be replaced
   bool never_splits = false;
   int uses = 0;
   bool has_graphs = false;  // which may touch its idle memory whenever they are replayed
-  bool lends = false;       // to other allocations, when memory runs out
+  bool has_new_graphs = false;
+  bool lends = false;  // to other allocations, when memory runs out
 };
 
 class Pools {
  public:
   using Filter = std::function<bool(StreamHandle)>;
 
-  Pools(Chain shared, History& history, DeviceIndex device)
-      : shared_(std::move(shared)), history_(history), device_(device) {}
+  Pools(Chain shared, Regions& regions, History& history, DeviceIndex device)
+      : shared_(std::move(shared)), regions_(regions), history_(history), device_(device) {}
 
   void retain(MempoolId_t id, Supplier supplier);
   void release(MempoolId_t id);
@@ -43,6 +46,8 @@ class Pools {
   void set_lending(MempoolId_t id, bool lends);
   // The pools whose idle memory any allocation may take.
   std::vector<std::shared_ptr<Pool>> lenders() const;
+  // The pools that graphs have been captured into since the last call.
+  std::vector<MempoolId_t> take_newly_captured();
 
   // Throws if there is none.
   std::shared_ptr<Pool> find(MempoolId_t id) const;
@@ -66,7 +71,7 @@ class Pools {
   std::shared_ptr<Pool> in_use(MempoolId_t id) const;
   // Replaces the pool in use that has this id, if there is one.
   std::shared_ptr<Pool> install(Pool pool, Supplier supplier, const char* layout);
-  // Retains the pool, and gives it the chain that suits its first use.
+  // Retains the pool, and gives it the chain and the region that suit its first use.
   std::shared_ptr<Pool> prepare(MempoolId_t id, bool for_capture);
   void declare(Route& route, bool capturing);
   void follow_captures();
@@ -75,6 +80,7 @@ class Pools {
   std::shared_ptr<Pool> find_route(StreamHandle stream);
 
   Chain shared_;
+  Regions& regions_;
   History& history_;
   DeviceIndex device_;
   std::atomic<bool> routing_{false};

@@ -85,6 +85,9 @@ std::vector<SegmentInfo> describe_segments(Device& device) {
       segment.owner_private_pool_id = made.pool;
     }
   }
+  for (const TensorRegion* region : device.regions().all()) {
+    add_joined_extents(region->tensors, kNoPool, segments);
+  }
   add_joined_extents(device.chain(), kNoPool, segments);
 
   std::map<uint64_t, Allocation> live;

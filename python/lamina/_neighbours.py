@@ -38,5 +38,3 @@ def prepare_for_pytorch(spec: str, may_use_nccl: bool) -> None:
         os.environ["NCCL_GRAPH_REGISTER"] = "0"
         if may_use_nccl:
             _say("set NCCL_GRAPH_REGISTER=0, because NCCL can fault or hang on a graph's pages")
-    if "torch_memory_saver" in sys.modules:
-        _say("torch_memory_saver cannot see Lamina's memory, so its pause() will free nothing")

@@ -1,5 +1,6 @@
 """What Lamina does about the libraries and settings around PyTorch."""
 
+import re
 import textwrap
 from signal import SIGABRT
 
@@ -58,8 +59,59 @@ def test_a_neighbour_that_needs_slabs_gets_them_unless_the_user_chose(start, mod
     assert start(module, LAMINA_CHAIN=DEFAULT, LAMINA_UNCHOSEN_CHAIN=DEFAULT)[0] == chain
 
 
-def test_the_memory_saver_is_warned_of(start):
-    assert "pause() will free nothing" in start("torch_memory_saver")[2]
+@pytest.mark.parametrize(
+    ("start_up", "launcher"),
+    [
+        ("pass", ["-m", "lamina", "run"]),
+        ("import torch", ["-m", "lamina", "run"]),
+        ("import torch, lamina.torch; lamina.torch.install()", []),
+    ],
+)
+def test_the_memory_saver_is_replaced(start, python, start_up, launcher):
+    script = f"""
+        {start_up}
+        from torch_memory_saver import configure_subprocess, torch_memory_saver as saver
+        import torch, lamina.torch
+        native = lamina.torch._native.library
+        for call in (native.lamina_torch_enter_region, native.lamina_torch_wake):
+            call.return_value = 0
+        def sleep(name, keep, sleeping, resident):
+            print(name.decode(), keep.value)
+            sleeping._obj.value += name != b"empty"
+            return 0
+        native.lamina_torch_sleep = sleep
+        saver.hook_mode = "torch"
+        with configure_subprocess(), saver.region("weights", enable_cpu_backup=True):
+            with saver.disable(), saver.region(tag="cache"), saver.region("empty"):
+                pass
+        print([call.args[0].decode() for call in native.lamina_torch_enter_region.mock_calls])
+        for tag in ("weights", "empty", "unknown", None):
+            saver.pause(tag)
+        """
+    result = python(*launcher, "script.py", script=script)
+    weights = "weights (with backup)"
+    entered, *slept = result.stdout.splitlines()
+    assert entered == str([weights, "", "cache", "empty", "cache", "", weights, ""])
+    kept, dropped = [f"{weights} True"], ["cache False", "empty False"]
+    assert slept == [*kept, "empty False", *kept, *dropped]
+    assert re.findall(r"pause\((.*?)\) freed nothing", result.stderr) == ["'empty'", "'unknown'"]
+
+
+def test_a_memory_saver_from_before_the_install_is_warned_of(start, python):
+    script = "import torch_memory_saver, torch, lamina.torch; lamina.torch.install()"
+    assert "pause() will free nothing" in python(script=script).stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("lamina.torch.region('')", "cannot name a region"),
+        ("lamina.torch.sleep()", "not PyTorch's allocator"),
+        ("lamina.torch.install(); lamina.torch.wake('typo')", "no region 'typo'"),
+    ],
+)
+def test_a_wrong_use_of_regions_says_why(start, python, call, message):
+    assert message in python(script=f"import torch, lamina.torch; {call}", status=1).stderr
 
 
 @pytest.mark.parametrize("variable", ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"])

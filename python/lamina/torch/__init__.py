@@ -3,16 +3,17 @@
 import ctypes
 import os
 import re
+import sys
 import warnings
 
 from lamina import _children, _core, _defaults, _neighbours
 from lamina._errors import ArgumentError, Error
-from lamina.torch import _build
+from lamina.torch import _build, _memory_saver, _native
+from lamina.torch._regions import region, sleep, wake
 
-__all__ = ["install"]
+__all__ = ["install", "region", "sleep", "wake"]
 
 _REGISTRATION_HOOK = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
-_library: ctypes.CDLL | None = None
 
 
 def install(chain: str | None = None) -> None:
@@ -21,13 +22,12 @@ def install(chain: str | None = None) -> None:
     `chain` defaults to LAMINA_CHAIN, and then to the arena. Each device gets its own, when PyTorch
     first uses that device. A second call changes nothing.
     """
-    global _library
     # Not at the top: in a child process, importing PyTorch is what calls this function.
     import torch
 
     target = _build.installed_target()
     vendor = target.vendor
-    if _library is not None:
+    if _native.library is not None:
         _defaults.choose(chain, vendor)
         return
     _refuse_another_backend()
@@ -41,7 +41,8 @@ def install(chain: str | None = None) -> None:
     _defaults.choose(chain, vendor)
     _keep_nccl_from_registering_pages()
     library.lamina_torch_install(ctypes.c_void_p(_core.api_address()), devices)
-    _library = library
+    _native.library = library
+    _replace_memory_saver()
     _defaults.users.append(torch.cuda.is_initialized)
     _defaults.recorders.append(_record_through)
     _children.inherit("torch")
@@ -57,6 +58,16 @@ def _refuse_another_backend() -> None:
                 f"{variable} asks for backend:{backend[1]}, and Lamina is a backend too. Remove "
                 "that setting, or run without Lamina; the chain auto+mempool uses the same pools."
             )
+
+
+def _replace_memory_saver() -> None:
+    module = sys.modules.setdefault("torch_memory_saver", _memory_saver)
+    if not getattr(module, "IS_LAMINAS", False):
+        print(
+            "lamina: torch_memory_saver cannot see Lamina's memory, so its pause() will free "
+            "nothing; import it after lamina.torch.install(), or use `lamina run`",
+            file=sys.stderr,
+        )
 
 
 def _settle() -> None:
@@ -79,5 +90,4 @@ def _keep_nccl_from_registering_pages() -> None:
 
 
 def _record_through(device: int, chain_address: int) -> None:
-    assert _library is not None
-    _core.check(_library.lamina_torch_record(device, ctypes.c_void_p(chain_address)))
+    _core.check(_native.installed().lamina_torch_record(device, ctypes.c_void_p(chain_address)))
