@@ -60,6 +60,11 @@ class Buffer(_core.BufferProtocol):
         """0 if there is none."""
         return self._handle.host_address
 
+    @property
+    def is_spilled(self) -> bool:
+        """Whether host memory stands in for the device's."""
+        return self._handle.is_spilled
+
     def __repr__(self) -> str:
         return f"<lamina.Buffer {self.dtype}{list(self.shape)}, {self.memory}>"
 
@@ -147,6 +152,7 @@ class Buffer(_core.BufferProtocol):
         copy: bool | None = None,
     ) -> Any:
         device = self.__dlpack_device__()
+        self._chain.check_awake(self._handle)
         if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(
                 "a Lamina buffer is exported in place, on its device; move it afterwards"
@@ -173,6 +179,7 @@ class Buffer(_core.BufferProtocol):
         on_gpu = self._chain.dlpack_device_type in (_types.CUDA, _types.ROCM)
         if not on_gpu or not self._handle.is_device_local or typestr is None:
             raise AttributeError("the CUDA array interface needs GPU memory of a NumPy type")
+        self._chain.check_awake(self._handle)
         # The interface spells the null stream 1, which HIP takes for a pointer.
         on_cuda = self._chain.dlpack_device_type == _types.CUDA
         self.use_on(self._chain.borrow_stream(0) if on_cuda else None)
@@ -191,6 +198,7 @@ class Buffer(_core.BufferProtocol):
             raise BufferError(
                 "the host cannot address this memory; allocate it lamina.PINNED, or use read()"
             )
+        self._chain.check_awake(self._handle)
         self.use_on(None)
         return self._handle.as_memoryview()
 

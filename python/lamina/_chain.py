@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import socket
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from lamina._types import Shape, Size, byte_count
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer as Bytes
+    from typing_extensions import Self
 
 DEVICE = "DEVICE_LOCAL"
 MANAGED = "DEVICE_LOCAL|HOST_VISIBLE"
@@ -44,6 +46,8 @@ class Counters:
     frees: int
     hits: int
     misses: int
+    spilled_bytes: int = 0  # host memory that is held in place of the device's
+    peak_spilled_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,20 +56,34 @@ class Statistics:
     host: Counters
 
 
+@dataclass(frozen=True)
+class SpillStatistics:
+    live_bytes: int
+    held_bytes: int
+    peak_live_bytes: int
+    peak_held_bytes: int
+    allocations: int
+    allocations_ahead: int
+    max_bytes: int
+
+
 class Chain:
     """Made from a spec such as "auto+arena". Its buffers keep it alive."""
 
     _handle: _core.Chain
     _front: _core.Chain  # where allocations go: a trace, while one is being recorded
+    _regions: dict[str, Region]
 
     def __init__(self, spec: str = "auto+arena", *, device: int = 0) -> None:
         self._handle = self._front = _core.Chain.create(_encoded(spec), _device_index(device))
+        self._regions = {}
         _usage.note_use()
 
     @classmethod
-    def _over(cls, handle: _core.Chain) -> Chain:
+    def _over(cls, handle: _core.Chain) -> Self:
         chain = cls.__new__(cls)
         chain._handle = chain._front = handle
+        chain._regions = {}
         return chain
 
     @property
@@ -118,9 +136,23 @@ class Chain:
         """Stacks more layers on this chain, which stays usable beside the result."""
         return Chain._over(self._handle.extend(_encoded(layers)))
 
+    def region(self, name: str) -> Region:
+        """A chain on this one whose memory can sleep. The same name gives the same region."""
+        if name not in self._regions:
+            self._regions.setdefault(name, Region._over(self._handle.region(os.fsencode(name))))
+        return self._regions[name]
+
     def statistics(self, *, reset_peaks: bool = False) -> Statistics:
         """Of the outermost plugin."""
         return Statistics(*(Counters(*each) for each in self._handle.statistics(reset_peaks)))
+
+    def spill_statistics(self, *, reset_peaks: bool = False) -> SpillStatistics:
+        """Of the outermost `spill` layer."""
+        return SpillStatistics(*self._handle.spill_statistics(reset_peaks))
+
+    def is_spilled(self, address: int) -> bool:
+        """Whether a device address, such as a tensor's `data_ptr()`, is in a spilled block."""
+        return self._handle.is_spilled(_types.count(address, "address"))
 
     def report(self) -> str:
         """A line of figures for each plugin and kind of memory."""
@@ -243,6 +275,41 @@ class Chain:
             for redirect in _defaults.recorders:
                 redirect(self.device, 0 if trace is None else trace.address)
         self._front = trace or self._handle
+
+
+class Region(Chain):
+    """From `Chain.region`. Its device memory can leave the device, and return to its addresses."""
+
+    @property
+    def asleep(self) -> bool:
+        return self._handle.region_info()[0]
+
+    def sleep(self, keep: bool = True) -> int:
+        """Gives the memory back, with its contents kept on the host or dropped.
+
+        Returns the bytes that are asleep. A second call changes nothing.
+        """
+        self._front.sleep(bool(keep))
+        _, sleeping, resident, _ = self._handle.region_info()
+        warn_of_resident_bytes(resident)
+        return sleeping
+
+    def wake(self, *, keep_copy: bool = False) -> None:
+        """Brings the memory back. With `keep_copy` the host memory stays pinned for the next sleep.
+
+        After an OutOfMemoryError the region sleeps on, and has lost nothing.
+        """
+        self._front.wake(bool(keep_copy))
+
+
+def warn_of_resident_bytes(size: int) -> None:
+    if size:
+        warnings.warn(
+            f"{_core.format_size(size)} of a sleeping region stay on the device, because shared "
+            "and managed memory cannot sleep",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _encoded(spec: str) -> bytes:

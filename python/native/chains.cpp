@@ -2,9 +2,11 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <lamina/frameworks.hpp>
+#include <lamina/region.hpp>
 #include <lamina/sharing.hpp>
 
 #include "bindings.hpp"
@@ -136,10 +138,25 @@ std::vector<std::vector<uint64_t>> statistics(Self chain, bool reset_peaks) {
                        each.allocations,
                        each.frees,
                        each.hits,
-                       each.misses};
+                       each.misses,
+                       each.spilled_bytes,
+                       each.peak_spilled_bytes};
   };
   const auto now = chain->statistics(reset_peaks ? LAMINA_STATISTICS_RESET_PEAKS : 0);
   return {figures(now.device), figures(now.host)};
+}
+
+std::vector<uint64_t> spill_statistics(Self chain, bool reset_peaks) {
+  const auto spill = required<lamina_spill_table_t>(chain, "cannot spill; add a `spill` layer");
+  lamina_spill_statistics_t now{};
+  spill->query(spill.context, reset_peaks ? LAMINA_STATISTICS_RESET_PEAKS : 0, &now);
+  return {now.live_bytes,  now.held_bytes,        now.peak_live_bytes, now.peak_held_bytes,
+          now.allocations, now.allocations_ahead, now.max_bytes};
+}
+
+bool is_spilled_address(Self chain, uint64_t address) {
+  const auto spill = chain->capability<lamina_spill_table_t>();
+  return spill && spill->is_spilled(spill.context, address) != 0;
 }
 
 int32_t dlpack_device_type(Self chain) {
@@ -188,6 +205,24 @@ PyBuffer allocate(Self chain, uint64_t size, uint64_t alignment, uint32_t memory
   return PyBuffer(chain->allocate({size, alignment, memory_type, usage}, stream_or_host(stream)));
 }
 
+PyChain make_region(Self chain, const nb::bytes& name) {
+  const std::string text(name.c_str(), name.size());
+  const WithoutPython unlocked;
+  return PyChain(Region::create(*chain, text));
+}
+
+std::tuple<bool, uint64_t, uint64_t, uint64_t> region_info(Self chain) {
+  const lamina_region_info_t now = Region(*chain).state();
+  return {now.asleep != 0, now.sleeping_bytes, now.resident_bytes, now.copy_bytes};
+}
+
+void check_awake(Self chain, const PyBuffer& buffer) {
+  const lamina_span_t span = buffer->info().span;
+  if (const auto region = chain->capability<lamina_region_table_t>()) {
+    check(region->check_awake(region.context, &span));
+  }
+}
+
 }  // namespace
 
 void bind_chains(nb::module_& module) {
@@ -223,12 +258,22 @@ void bind_chains(nb::module_& module) {
             Unlocked());
   unlocked("allocate_block", &allocate_block);
   unlocked("statistics", &statistics);
+  unlocked("spill_statistics", &spill_statistics);
+  unlocked("is_spilled", &is_spilled_address);
   unlocked("report", [](Self self) { return self->format_statistics(); });
   unlocked("device_memory", &device_memory);
   unlocked("budget", &budget);
   unlocked("set_budget", &set_budget);
   unlocked("enable_grace", [](Self self) { return enable_grace(*self, 0); });
   unlocked("enable_peer", &enable_peer);
+  chain.def("region", &make_region);
+  unlocked("sleep",
+           [](Self self, bool keep) { Region(*self).sleep(keep ? 0 : LAMINA_SLEEP_DISCARD); });
+  unlocked("wake", [](Self self, bool keep_copy) {
+    Region(*self).wake(keep_copy ? LAMINA_WAKE_KEEP_COPY : 0);
+  });
+  unlocked("region_info", &region_info);
+  unlocked("check_awake", &check_awake);
   unlocked("trim", [](Self self, uint64_t target) { self->trim(target); });
   unlocked("synchronize", [](Self self) { self->synchronize(); });
   unlocked("create_stream", [](Self self) { return owning(self->create_stream()); });

@@ -9,19 +9,22 @@ import lamina
 
 MEMBERS = {
     "Chain": """allocate budget can_share create_stream device device_memory empty enable_peer
-        extend fallbacks footprint heaps name open receive record register_stream report spec
-        statistics synchronize trim upload upstream wrap""",
-    "Buffer": """copy_to device_address dtype export fill host_address memory read send shape size
-        subspan use_on view write""",
+        extend fallbacks footprint heaps is_spilled name open receive record region register_stream
+        report spec spill_statistics statistics synchronize trim upload upstream wrap""",
+    "Buffer": """copy_to device_address dtype export fill host_address is_spilled memory read send
+        shape size subspan use_on view write""",
     "Stream": "handle synchronize wait_for",
     "Handle": "close descriptor",
     "Heap": "max_allocation_size memory min_alignment name usage",
     "Statistics": "device host",
     "Counters": """allocations frees held_bytes hits live_bytes misses peak_held_bytes
-        peak_live_bytes""",
+        peak_live_bytes peak_spilled_bytes spilled_bytes""",
+    "SpillStatistics": """allocations allocations_ahead held_bytes live_bytes max_bytes
+        peak_held_bytes peak_live_bytes""",
 }
-OTHERS = """ArgumentError BuildError DEVICE Error INCLUDE LIBRARY MANAGED OutOfMemoryError PINNED
-    UnsupportedError default_chain format_size parse_size"""
+MEMBERS["Region"] = MEMBERS["Chain"] + " asleep sleep wake"
+OTHERS = """ArgumentError BuildError DEVICE Error INCLUDE LIBRARY MANAGED MisuseError
+    OutOfMemoryError PINNED UnsupportedError check default_chain format_size parse_size"""
 
 
 def public(names):
