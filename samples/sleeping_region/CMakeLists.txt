@@ -1,0 +1,2 @@
+lamina_add_sample(sleeping_region sleeping_region.cpp)
+lamina_add_check(sample.sleeping_region COMMAND sleeping_region)
