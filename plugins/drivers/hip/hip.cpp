@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <lamina/plugin.hpp>
 
+#include "faults.hpp"
 #include "gpu/driver.hpp"
 #include "quirks.hpp"
 #include "symbols.hpp"
@@ -210,10 +211,22 @@ class Runtime final : public gpu::Runtime {
   Quirks quirks_{};
 };
 
+class Driver : public gpu::VendorDriver<Runtime> {
+ public:
+  using VendorDriver::VendorDriver;
+
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): `describe` calls it by name
+  lamina_capability_t query_capability(const char* id) {
+    if (std::string_view(id) == LAMINA_CAPABILITY_FAULTS)
+      return faults_capability(vendor.library());
+    return VendorDriver::query_capability(id);
+  }
+};
+
 }  // namespace
 }  // namespace lamina::hip
 
 LAMINA_PLUGIN_USING(await_frees,
-                    lamina::describe<lamina::gpu::VendorDriver<lamina::hip::Runtime>>(
+                    lamina::describe<lamina::hip::Driver>(
                         LAMINA_PLUGIN_DRIVER, "hip",
                         "AMD GPUs through libamdhip64, ROCm 6 and later", lamina::gpu::kOptions))
