@@ -4,7 +4,15 @@ from lamina import _core
 from lamina._buffer import Buffer
 from lamina._chain import DEVICE, MANAGED, PINNED, Chain, Counters, Heap, Statistics, default_chain
 from lamina._core import Stream, format_size, parse_size
-from lamina._errors import ArgumentError, BuildError, Error, OutOfMemoryError, UnsupportedError
+from lamina._errors import (
+    ArgumentError,
+    BuildError,
+    Error,
+    MisuseError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from lamina._findings import check
 from lamina._paths import INCLUDE, LIBRARY
 from lamina._sharing import Handle
 
@@ -23,10 +31,12 @@ __all__ = [
     "Error",
     "Handle",
     "Heap",
+    "MisuseError",
     "OutOfMemoryError",
     "Statistics",
     "Stream",
     "UnsupportedError",
+    "check",
     "default_chain",
     "format_size",
     "parse_size",

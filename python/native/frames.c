@@ -56,20 +56,31 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
   return hash ^ hash >> 29;
 }
 
+#if PY_VERSION_HEX < 0x030C0000
+static uint64_t hash_of(PyObject* text) {
+  const unsigned char* bytes = PyUnicode_DATA(text);
+  size_t size = (size_t)PyUnicode_GET_LENGTH(text) * PyUnicode_KIND(text);
+  uint64_t hash = 0;
+  for (uint64_t word; size >= sizeof(word); size -= sizeof(word), bytes += sizeof(word)) {
+    memcpy(&word, bytes, sizeof(word));
+    hash = mix(hash, word);
+  }
+  uint64_t rest = 0;
+  while (size > 0) rest = rest << 8 | bytes[--size];
+  return mix(hash, rest);
+}
+#endif
+
 // The address alone would not do, since later code may get that of code which has been freed.
 static uint64_t identity_of(const PyCodeObject* code) {
   const uint64_t address = mix(0, (uintptr_t)code);
 #if PY_VERSION_HEX >= 0x030C0000
   return mix(address, code->co_version);
 #else
-  // Generated code, such as a notebook's cells, is numbered near the end of its file name.
-  uint64_t ending[2] = {0, 0};
-  const size_t size =
-      (size_t)PyUnicode_GET_LENGTH(code->co_filename) * PyUnicode_KIND(code->co_filename);
-  const size_t kept = Py_MIN(size, sizeof(ending));
-  memcpy(ending, (const char*)PyUnicode_DATA(code->co_filename) + size - kept, kept);
+  // Generated code, such as a notebook's cells, may differ in nothing but the text of its file
+  // name.
   const uint64_t parts = mix((uintptr_t)code->co_name << 16, (uintptr_t)code->co_linetable);
-  return mix(mix(address + code->co_firstlineno, parts), mix(ending[0] * 3, ending[1]));
+  return mix(mix(address + code->co_firstlineno, parts), hash_of(code->co_filename));
 #endif
 }
 
