@@ -1,5 +1,6 @@
 #include "process_hooks.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -13,18 +14,19 @@ namespace {
 constinit SpinLock hooks_lock;
 constinit List<ProcessHooks, &ProcessHooks::link> hooks;
 constinit std::atomic<pid_t> latest_owner{0};
-constinit thread_local bool in_hook = false;
+// Not a thread_local, whose first use allocates: a fault may come from inside `malloc`.
+constinit std::atomic<pthread_t> thread_in_hook{};
 
 template <class Call>
 void for_each_hook(Call call) {
   // A forked child may have inherited the lock held. A hook may itself exit or fault.
-  if (latest_owner != getpid() || in_hook) return;
+  if (latest_owner != getpid() || thread_in_hook == pthread_self()) return;
   const std::lock_guard lock(hooks_lock);
-  in_hook = true;
+  thread_in_hook = pthread_self();
   for (const ProcessHooks& each : hooks) {
     if (each.owner == getpid()) call(each);
   }
-  in_hook = false;
+  thread_in_hook = pthread_t{};
 }
 
 // This runs after the program's atexit handlers and static destructors, which may yet free blocks.

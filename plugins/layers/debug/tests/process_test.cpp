@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <csetjmp>
 #include <csignal>
 
 #include "fixture.hpp"
@@ -82,11 +83,13 @@ TEST_F(DebugProcess, AFaultOnAGuardPageNamesItsBlock) {
 TEST_F(DebugProcess, TheProgramsOwnHandlerStillGetsEachFault) {
   if (driver_name() != "host") GTEST_SKIP() << "a GPU's fault is no signal";
   const auto touch = [&](int64_t offset) {
-    std::signal(SIGSEGV, [](int) { std::exit(7); });
-    start("debug:guard_page=true");
+    static sigjmp_buf recovered;
+    std::signal(SIGSEGV, [](int) { siglongjmp(recovered, 1); });
+    start("debug:guard_page=true,frames=0");
     findings_->set_handler(findings_.context, nullptr, nullptr);
     findings_->allow_live_at_exit(findings_.context);
     const lamina_block_t block = get(1024);
+    if (sigsetjmp(recovered, 1) != 0) std::exit(7);
     if (offset == 0) std::raise(SIGSEGV);
     static_cast<void>(static_cast<volatile char*>(block.host_address)[offset]);
   };
