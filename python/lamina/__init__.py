@@ -2,7 +2,18 @@
 
 from lamina import _core
 from lamina._buffer import Buffer
-from lamina._chain import DEVICE, MANAGED, PINNED, Chain, Counters, Heap, Statistics, default_chain
+from lamina._chain import (
+    DEVICE,
+    MANAGED,
+    PINNED,
+    Chain,
+    Counters,
+    Heap,
+    Region,
+    SpillStatistics,
+    Statistics,
+    default_chain,
+)
 from lamina._core import Stream, format_size, parse_size
 from lamina._errors import (
     ArgumentError,
@@ -33,6 +44,8 @@ __all__ = [
     "Heap",
     "MisuseError",
     "OutOfMemoryError",
+    "Region",
+    "SpillStatistics",
     "Statistics",
     "Stream",
     "UnsupportedError",
