@@ -9,10 +9,15 @@ add_library(lamina_hip_sim_objects OBJECT
 target_link_libraries(lamina_hip_sim_objects PUBLIC lamina_sim_control Threads::Threads)
 lamina_build_as_one_unit(lamina_hip_sim_objects)
 
+add_library(lamina_hip_sim_derived OBJECT derived.cpp)
+target_link_libraries(lamina_hip_sim_derived PUBLIC lamina_sim_control)
+
 # One build of the simulator, which starts as HIP `version` and lacks the symbols that follow.
 function(lamina_add_simulator target file version)
   add_library(${target} MODULE version.cpp)
-  target_link_libraries(${target} PRIVATE lamina_hip_sim_objects)
+  target_link_libraries(${target} PRIVATE lamina_hip_sim_objects lamina_hip_sim_derived)
+  # As in HIP, a call from within the library is not for a preloaded one to catch.
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
   target_compile_definitions(${target} PRIVATE LAMINA_SIM_LIBRARY_VERSION=${version})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file})
   set(map ${CMAKE_CURRENT_BINARY_DIR}/${file}.map)

@@ -1,7 +1,7 @@
 """Installs Lamina in each framework that LAMINA_FRAMEWORKS names, once the program imports it.
 
-Python runs this at start-up. It imports nothing of Lamina's until then, because any program that a
-job starts inherits it, whatever its interpreter.
+Python runs this at start-up. It imports nothing of Lamina's until that is needed, because any
+program that a job starts inherits it, whatever its interpreter.
 """
 
 from __future__ import annotations
@@ -100,6 +100,13 @@ class InstallAfterImport:
         return spec
 
 
+def supply_python_stacks() -> None:
+    """Intercepted calls show Python's lines in findings and reports once the package is loaded."""
+    wants_stacks = "debug" in os.environ.get("LAMINA_CHAIN", "") or os.environ.get("LAMINA_EXPLAIN")
+    if os.environ.get("LAMINA_INTERCEPT") and wants_stacks and package_folder() is not None:
+        importlib.import_module("lamina")
+
+
 def run_the_module_that_this_hides() -> None:
     # The native command and the package each have a copy of this file, and one is enough.
     others = [folder for folder in sys.path if not folder.endswith("/lamina/_startup")]
@@ -111,4 +118,5 @@ def run_the_module_that_this_hides() -> None:
 
 sys.meta_path.insert(0, InstallAfterImport())
 atexit.register(report_if_unused)
+supply_python_stacks()
 run_the_module_that_this_hides()

@@ -25,8 +25,8 @@ void add_to_list(const char* name, const std::string& item, Place place, char se
     return;
   }
   if (list.empty()) return set_variable(name, item);
-  set_variable(name, place == Place::kFirst ? concat(item, separator, list)
-                                            : concat(list, separator, item));
+  set_variable(
+      name, place == Place::kFirst ? concat(item, separator, list) : concat(list, separator, item));
 }
 
 // The folder of liblamina.so.

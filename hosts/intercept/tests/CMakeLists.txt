@@ -1,0 +1,42 @@
+# A sanitizer's runtime does not start beneath the dynamic linker's auditor.
+if(LAMINA_SANITIZE OR NOT LAMINA_BUILD_TOOLS)
+  return()
+endif()
+
+add_executable(hip_program hip_program.c)
+target_compile_definitions(hip_program PRIVATE _GNU_SOURCE)
+target_link_libraries(hip_program PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(hip_program PROPERTIES
+  ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+set(unittest ${Python3_EXECUTABLE} -B -m unittest)
+set(environment PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} LAMINA_BUILD=${PROJECT_BINARY_DIR}
+                CC=${CMAKE_C_COMPILER} PYTHON=${Python3_EXECUTABLE})
+lamina_add_check(intercept.programs ENVIRONMENT ${environment}
+  COMMAND ${unittest} test_programs.HipProgram test_programs.Neighbours)
+
+# `lamina run` comes before `on-rocm` here, so that it is the program that gets the runtime's loader.
+if(TARGET lamina_kfd)
+  foreach(runtime 6.3 6.4 7)
+    lamina_add_check(rocm.${runtime}.intercept LABELS rocm
+      COMMAND ${unittest} test_programs.HipProgram ENVIRONMENT ${environment} LAMINA_ROCM=${runtime})
+  endforeach()
+  lamina_add_check(rocm.6.3.iree LABELS rocm
+    COMMAND ${unittest} test_programs.IreeOnRocm ENVIRONMENT ${environment} LAMINA_ROCM=6.3)
+endif()
+
+find_package(CUDAToolkit 12.5 QUIET)
+if(TARGET CUDA::cudart_static AND CUDAToolkit_NVCC_EXECUTABLE AND NOT LAMINA_COVERAGE)
+  # A plain command, since enabling the CUDA language fails with a host compiler that nvcc dislikes.
+  add_custom_command(OUTPUT cuda_program.o DEPENDS cuda_program.cu
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -c -arch=sm_75 -allow-unsupported-compiler
+            -Xcompiler=-fPIC -o cuda_program.o ${CMAKE_CURRENT_SOURCE_DIR}/cuda_program.cu)
+  add_executable(cuda_program cuda_program.o)
+  target_link_libraries(cuda_program PRIVATE CUDA::cudart_static)
+  set_target_properties(cuda_program PROPERTIES
+    LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  lamina_add_gpu_check(intercept ENVIRONMENT ${environment}
+    COMMAND ${unittest} test_programs.CudaProgram)
+endif()
+lamina_add_gpu_check(iree ENVIRONMENT ${environment} COMMAND ${unittest} test_programs.IreeOnCuda)
