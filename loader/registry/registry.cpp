@@ -14,6 +14,7 @@
 #include "base/errors.hpp"
 #include "base/sized.hpp"
 #include "base/text.hpp"
+#include "registry/spelling.hpp"
 
 namespace lamina::loader {
 namespace {
@@ -183,8 +184,13 @@ const Entry& find_entry(const std::string& name) {
     throw Error(LAMINA_NOT_FOUND, "no plugin is named '", name,
                 "'; a file needs a '/' in its path, as in ./", name);
   }
+  const std::set<std::string> all = all_names();
   std::string names;
-  for (const std::string& other : all_names()) names += concat(names.empty() ? "" : ", ", other);
+  for (const std::string& other : all) names += concat(names.empty() ? "" : ", ", other);
+  if (const auto meant = meant_spec(name, all); meant && *meant != name) {
+    throw Error(LAMINA_NOT_FOUND, "no plugin is named '", name, "'; did you mean ", *meant,
+                "? Otherwise use one of: ", names);
+  }
   throw Error(LAMINA_NOT_FOUND, "no plugin is named '", name, "'; add the folder of ", kFilePrefix,
               name, kFileSuffix, " to LAMINA_PLUGIN_PATH, or use one of: ",
               names.empty() ? concat("(none in ", registry().own_folder.string(), ")") : names);

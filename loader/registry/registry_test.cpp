@@ -26,6 +26,22 @@ class Registry : public testing::Test {
   }
 };
 
+TEST_F(Registry, ShowsTheSpellingThatWasMeant) {
+  for (const auto& [typed, meant] :
+       std::map<std::string, std::string>{{"host+limit=20gib", "limit:20gib"},
+                                          {"host,arena", "host+arena"},
+                                          {"host, limit=1gib; arena mode=slabs,hold=true",
+                                           "host+limit:1gib+arena:mode=slabs,hold=true"},
+                                          {"rocm+arena", "hip"},
+                                          {"CUDA", "cuda"},
+                                          {"host+arnea", "arena"},
+                                          {"host+cachng", "caching"}}) {
+    EXPECT_THAT(outcome_of_spec(typed), AllOf(says("did you mean " + meant + "?"),
+                                              testing::Not(says("LAMINA_PLUGIN_PATH"))));
+  }
+  EXPECT_THAT(outcome_of_spec("host+quarry"), says("lamina-quarry.so to LAMINA_PLUGIN_PATH"));
+}
+
 TEST_F(Registry, SaysWhyALibraryIsNoPlugin) {
   const std::string text = testing::TempDir() + "lamina-text.so";
   std::ofstream(text) << std::string(200, '#');
