@@ -1,5 +1,6 @@
 add_subdirectory(adapters)
 add_subdirectory(docs)
+add_subdirectory(exhaustion)
 add_subdirectory(field_reports)
 add_subdirectory(gpu)
 add_subdirectory(includes)

@@ -10,48 +10,16 @@ namespace lamina::loader {
 namespace {
 
 std::string statistics_line(const char* name, const char* kind, const lamina_counters_t& counters) {
+  const std::string spilled =
+      counters.peak_spilled_bytes == 0
+          ? ""
+          : concat(", ", format_size(counters.spilled_bytes), " spilled to the host (peak ",
+                   format_size(counters.peak_spilled_bytes), ")");
   return concat(name, " (", kind, " memory): ", format_size(counters.live_bytes), " live (peak ",
                 format_size(counters.peak_live_bytes), "), ", format_size(counters.held_bytes),
                 " held (peak ", format_size(counters.peak_held_bytes), "), ", counters.allocations,
                 " allocations (", counters.hits, " hits, ", counters.misses, " misses), ",
-                counters.frees, " frees\n");
-}
-
-std::string exhaustion_text(lamina_chain_t& chain, const lamina_request_t& request) {
-  const lamina_heap_t& heap = chain.heaps()[request.heap];
-  const bool on_device = has_all(heap.memory_type, LAMINA_MEMORY_DEVICE_LOCAL);
-  std::string text = concat("out of memory: asked for ", format_size(request.size), " (",
-                            request.size, " bytes) from heap '", heap.name, "' of ", chain.spec(),
-                            " on device ", chain.device().index);
-  if (request.size > heap.max_allocation_size) {
-    text += concat("\n  the heap's largest block is ", format_size(heap.max_allocation_size));
-  }
-  for (lamina_chain_t* link = &chain; link != nullptr; link = link->beneath()) {
-    lamina_statistics_t statistics;
-    chain_query_statistics(link, 0, &statistics);
-    const lamina_counters_t& counters = on_device ? statistics.device : statistics.host;
-    text += concat("\n  ", link->name(), " holds ", format_size(counters.held_bytes), ", with ",
-                   format_size(counters.live_bytes), " live");
-  }
-  if (const auto budget = chain.capability<lamina_budget_table_t>(); budget && on_device) {
-    uint64_t allowed = 0;
-    uint64_t used = 0;
-    budget->query(budget.context, &allowed, &used);
-    if (allowed != UINT64_MAX) {
-      text +=
-          concat("\n  the budget is ", format_size(allowed), ", with ", format_size(used), " used");
-    }
-  }
-  if (chain.device().gate().capturing()) {
-    return text + "\n  idle memory cannot be given back during graph capture";
-  }
-  uint64_t free = 0;
-  uint64_t total = 0;
-  if (const auto device = chain.capability<lamina_device_table_t>();
-      device && device->query_memory(device.context, &free, &total) == LAMINA_OK) {
-    text += concat("\n  the device has ", format_size(free), " free of ", format_size(total));
-  }
-  return text;
+                counters.frees, " frees", spilled, "\n");
 }
 
 }  // namespace
@@ -86,7 +54,14 @@ void chain_query_statistics(lamina_chain_t* chain, uint32_t flags,
                             lamina_statistics_t* out_statistics) {
   *out_statistics = {};
   // A lock that another thread held at the fork would never be released.
-  if (!chain->inherited()) chain->vtable->query_statistics(chain, flags, out_statistics);
+  if (chain->inherited()) return;
+  chain->vtable->query_statistics(chain, flags, out_statistics);
+  if (const auto spill = chain->capability<lamina_spill_table_t>()) {
+    lamina_spill_statistics_t spilled{};
+    spill->query(spill.context, flags, &spilled);
+    out_statistics->device.spilled_bytes = spilled.held_bytes;
+    out_statistics->device.peak_spilled_bytes = spilled.peak_held_bytes;
+  }
 }
 
 size_t chain_format_statistics(lamina_chain_t* chain, char* out_text, size_t capacity) {
@@ -100,12 +75,6 @@ size_t chain_format_statistics(lamina_chain_t* chain, char* out_text, size_t cap
     }
   });
   return copy_text(text, out_text, capacity);
-}
-
-lamina_status_t report_exhaustion(lamina_chain_t& chain, const lamina_request_t& request) {
-  std::string text;
-  guard([&] { text = exhaustion_text(chain, request); });
-  return record_failure(LAMINA_OUT_OF_MEMORY, text.empty() ? nullptr : text.c_str());
 }
 
 }  // namespace lamina::loader

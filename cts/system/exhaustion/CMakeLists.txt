@@ -1,0 +1,3 @@
+lamina_add_test(exhaustion SOURCES exhaustion_test.cpp LIBRARIES lamina_sim_control
+  ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:lamina_simulated_cuda>)
+add_dependencies(exhaustion_test lamina_simulated_cuda lamina_simulated_nvml)
