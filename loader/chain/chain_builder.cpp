@@ -1,6 +1,7 @@
 #include "chain/chain_builder.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <lamina/options.hpp>
 
 #include "base/errors.hpp"
@@ -109,6 +110,13 @@ void on_behalf_of(const LinkSpec& link, Body body) {
   }
 }
 
+// Every chain gets one, so that blocks are seen wherever they enter, as in a graph's pool.
+void add_explain_layer_if_asked(std::vector<LinkSpec>& links) {
+  const char* folder = secure_getenv("LAMINA_EXPLAIN");
+  if (folder == nullptr || *folder == '\0' || links.empty()) return;
+  links.push_back(parse_spec("explain").front());
+}
+
 ChainReference build(std::vector<LinkSpec>& links, const lamina_chain_options_t& options) {
   if (links.empty()) throw Error(LAMINA_INVALID_ARGUMENT, "the list of chain specs is empty");
   if (links.size() > kMostLinks) {
@@ -172,6 +180,7 @@ lamina_status_t chain_create_list(const char* const* specs, uint32_t spec_count,
         links.push_back(std::move(link));
       }
     }
+    add_explain_layer_if_asked(links);
     *out_chain = build(links, read_sized(options)).release();
   });
 }

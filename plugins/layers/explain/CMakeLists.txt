@@ -1,1 +1,4 @@
-# The layer that keeps a history for the report on running out.
+lamina_add_plugin(explain SOURCES explain.cpp history.cpp reporter.cpp snapshot_file.cpp
+                  LIBRARIES lamina_layers_common)
+
+lamina_add_test(explain SOURCES explain_test.cpp)

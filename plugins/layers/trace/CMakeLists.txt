@@ -2,7 +2,8 @@ option(LAMINA_TRACY "Make the trace layer report to the Tracy profiler" OFF)
 
 # The Tracy build of the layer, under `name`.
 function(lamina_add_tracy_trace name)
-  lamina_add_plugin(${name} ${ARGN} SOURCES trace.cpp log_file.cpp LIBRARIES Tracy::TracyClient)
+  lamina_add_plugin(${name} ${ARGN} SOURCES trace.cpp log_file.cpp
+                    LIBRARIES lamina_layers_common Tracy::TracyClient)
   target_compile_definitions(lamina_plugin_${name} PRIVATE LAMINA_WITH_TRACY)
   set_target_properties(lamina_plugin_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endfunction()
@@ -12,7 +13,7 @@ if(LAMINA_TRACY)
   lamina_add_tracy_trace(trace)
 else()
   find_package(Tracy CONFIG QUIET)
-  lamina_add_plugin(trace SOURCES trace.cpp log_file.cpp)
+  lamina_add_plugin(trace SOURCES trace.cpp log_file.cpp LIBRARIES lamina_layers_common)
 endif()
 
 lamina_add_layer_test(trace SOURCES trace_test.cpp)

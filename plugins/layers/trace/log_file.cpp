@@ -1,44 +1,21 @@
 #include "log_file.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <lamina/error.hpp>
 #include <string>
 
+#include "common/write_signal_block.hpp"
+
 namespace lamina::trace {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A write past the limit on file size, or to a pipe with no reader, would kill the process.
-class WriteSignalBlock {
- public:
-  WriteSignalBlock() {
-    sigemptyset(&signals_);
-    sigaddset(&signals_, SIGXFSZ);
-    sigaddset(&signals_, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &signals_, &before_);
-  }
-  WriteSignalBlock(const WriteSignalBlock&) = delete;
-  WriteSignalBlock& operator=(const WriteSignalBlock&) = delete;
-  ~WriteSignalBlock() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-  void discard_raised() const {
-    const timespec no_wait{};
-    sigtimedwait(&signals_, nullptr, &no_wait);
-  }
-
- private:
-  sigset_t signals_{};
-  sigset_t before_{};
-};
 
 std::string expand(std::string_view pattern, uint32_t device) {
   std::string path;

@@ -1,0 +1,196 @@
+// The `explain` layer: keeps a history with call stacks, and writes a report when memory runs out.
+//
+// Chains that are stacked on each other may each have this layer. A block is recorded by the one
+// that its request reaches first, so a pool's blocks count, and the slabs beneath them do not.
+#include <pthread.h>
+
+#include <filesystem>
+#include <lamina/plugin.hpp>
+#include <lamina/verdict.hpp>
+#include <set>
+
+#include "reporter.hpp"
+
+namespace lamina::explain {
+namespace {
+
+constexpr uint32_t kNativeFrames = 24;
+
+class Explain;
+
+// Never destroyed, since blocks are freed until the very end.
+struct Process {
+  // A forked child starts afresh, because another thread may have held one of the locks.
+  static Process& get() {
+    static Process* const process = [] {
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&get()); });
+      std::atexit([] { guard([] { get().reporter.finish(); }); });
+      return new Process;
+    }();
+    return *process;
+  }
+
+  History history;
+  Reporter reporter{history};
+  std::mutex mutex;  // guards all that follows
+  std::set<const Explain*> layers;
+  uint16_t driver_count = 0;
+  uint32_t pool_count = 0;
+};
+
+// Tells the layers beneath that one above has seen this thread's call.
+class Call {
+ public:
+  Call() : is_nested_(std::exchange(is_under_way_, true)) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() { is_under_way_ = is_nested_; }
+  bool is_nested() const { return is_nested_; }
+
+ private:
+  static inline thread_local bool is_under_way_ = false;
+  bool is_nested_;
+};
+
+lamina_counters_t device_counters(const lamina_allocator_t* link) {
+  lamina_statistics_t statistics{};
+  link->vtable->query_statistics(link, 0, &statistics);
+  return statistics.device;
+}
+
+const lamina_allocator_t* driver_of(const lamina_allocator_t* link) {
+  while (link->upstream != nullptr) link = link->upstream;
+  return link;
+}
+
+std::string choose_folder(const Options& options) {
+  const char* named = secure_getenv("LAMINA_EXPLAIN");
+  const char* otherwise = named != nullptr && *named != '\0' ? named : ".";
+  const std::filesystem::path folder = options.text("folder").value_or(otherwise);
+  return (std::filesystem::absolute(folder) / "").lexically_normal().parent_path();
+}
+
+bool is_recorded(const lamina_block_t& block) {
+  return (has_all(block.memory_type, LAMINA_MEMORY_DEVICE_LOCAL) || is_spilled(block)) &&
+         (block.flags & (LAMINA_REQUEST_IMPORT | LAMINA_REQUEST_PAGE)) == 0;
+}
+
+class Explain {
+ public:
+  explicit Explain(const lamina_create_info_t& info)
+      : upstream_(info),
+        beneath_(info.self->upstream),
+        driver_(driver_of(beneath_)),
+        held_pool_(upstream_.capability<lamina_hold_table_t>().context),
+        device_(info.device),
+        folder_(choose_folder(Options(info))) {
+    const std::lock_guard lock(process_.mutex);
+    for (const Explain* other : process_.layers) {
+      if (other->driver_ == driver_) driver_number_ = other->driver_number_;
+      if (other->held_pool_ == held_pool_) pool_number_ = other->pool_number_;
+    }
+    if (driver_number_ == 0) driver_number_ = ++process_.driver_count;
+    if (pool_number_ == 0 && held_pool_ != nullptr) pool_number_ = ++process_.pool_count;
+    process_.layers.insert(this);
+  }
+  Explain(const Explain&) = delete;
+  Explain& operator=(const Explain&) = delete;
+  ~Explain() {
+    const std::lock_guard lock(process_.mutex);
+    process_.layers.erase(this);
+  }
+
+  lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
+                           lamina_block_t& out) {
+    const Call call;
+    const lamina_status_t status = upstream_.allocate(request, stream, out);
+    if (call.is_nested()) return status;
+    const auto number = static_cast<uint16_t>(stream != nullptr ? stream->index + 1 : 0);
+    if (status != LAMINA_OK) {
+      refused_stream_ = number;
+    } else if (is_recorded(out)) {
+      // A history that lacks memory must not fail the job.
+      guard([&] {
+        process_.history.allocated(key_of(out), event(out.device_address, request.size, number),
+                                   device_counters(driver_).held_bytes);
+      });
+    }
+    return status;
+  }
+
+  lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream) {
+    const Call call;
+    if (is_recorded(block)) {
+      guard([&] {
+        process_.history.freed(key_of(block), driver_number_, block.span.size, call.is_nested());
+      });
+    }
+    return upstream_.free(block, stream);
+  }
+
+  // Unchanged, so that a program's figures are the same with this layer and without.
+  void query_statistics(uint32_t flags, lamina_statistics_t& out) const {
+    beneath_->vtable->query_statistics(beneath_, flags, &out);
+  }
+
+  lamina_capability_t query_capability(const char* id) {
+    static constexpr lamina_explain_table_t kTable{sizeof(kTable), slot<&Explain::explain>};
+    if (is_capability<lamina_explain_table_t>(id)) return {&kTable, this};
+    return upstream_.query_capability(id);
+  }
+
+ private:
+  BlockKey key_of(const lamina_block_t& block) const {
+    return {this, block.span.handle, block.span.offset};
+  }
+
+  Event event(uint64_t address, uint64_t size, uint16_t stream) const {
+    return {address,      size,   api().stacks->capture(kNativeFrames, 0),
+            pool_number_, stream, driver_number_};
+  }
+
+  uint32_t explain(const lamina_refusal_t* figures, char* out_text, size_t capacity) {
+    Refusal refusal{.figures = *figures,
+                    .request = event(0, figures->request_bytes, refused_stream_),
+                    .device = device_,
+                    .held_bytes = device_counters(driver_).held_bytes};
+    {
+      const std::lock_guard lock(process_.mutex);
+      for (const Explain* layer : process_.layers) {
+        if (layer->driver_ != driver_ || layer->pool_number_ == 0) continue;
+        const lamina_counters_t pool = device_counters(layer->beneath_);
+        uint64_t& idle = refusal.idle_bytes_by_pool[layer->pool_number_];
+        idle = std::max(idle, excess(pool.held_bytes, pool.live_bytes));
+      }
+    }
+    process_.history.refused(refusal);
+    const Explanation explanation = process_.reporter.report(refusal, folder_);
+    std::snprintf(out_text, capacity, "%s", explanation.text.c_str());
+    return explanation.has_verdict ? 1 : 0;
+  }
+
+  static inline thread_local uint16_t refused_stream_ = 0;
+
+  Process& process_ = Process::get();
+  Upstream upstream_;
+  const lamina_allocator_t* beneath_;
+  const lamina_allocator_t* driver_;
+  const void* held_pool_;  // tells the graphs' pools apart; NULL outside one
+  uint32_t device_;
+  std::string folder_;
+  uint16_t driver_number_ = 0;
+  uint32_t pool_number_ = 0;
+};
+
+constexpr std::array kOptions = {
+    lamina_option_help_t{"folder", "PATH",
+                         "where reports go (default: LAMINA_EXPLAIN, or the current folder)"},
+};
+
+}  // namespace
+}  // namespace lamina::explain
+
+LAMINA_PLUGIN_USING(stacks, lamina::describe<lamina::explain::Explain>(
+                                LAMINA_PLUGIN_LAYER, "explain",
+                                "keeps a history, and writes a report when memory runs out",
+                                lamina::explain::kOptions, LAMINA_PLUGIN_BARE_VALUE))

@@ -1,0 +1,129 @@
+// What the layer does by itself. tools/lamina/tests/test_explain.py reads the files that it writes.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <lamina_test/failure.hpp>
+#include <thread>
+
+namespace lamina::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::ExitedWithCode;
+using testing::IsEmpty;
+using testing::Not;
+
+class ExplainLayer : public testing::Test {
+ protected:
+  ExplainLayer() {
+    fs::create_directory(folder_);
+    set_command("echo The verdict.");
+  }
+  ~ExplainLayer() override { fs::remove_all(folder_); }
+
+  // A script stands for `lamina replay`.
+  void set_command(const std::string& script) const {
+    std::ofstream(command_) << "#!/bin/sh\n" << script << "\n";
+    fs::permissions(command_, fs::perms::owner_all);
+    setenv("LAMINA_EXPLAIN_COMMAND", command_.c_str(), 1);
+  }
+  Chain chain(const std::string& spec = "host+limit:64mib+arena") const {
+    return Chain::create(concat(spec, "+explain:\"", folder_.string(), "\""));
+  }
+  static std::string refusal(const Chain& chain) {
+    const lamina_request_t request{.size = kGiB};
+    lamina_block_t block{};
+    return outcome(api().block_allocate(chain.get(), &request, LAMINA_HOST_STREAM, &block));
+  }
+  std::vector<fs::path> reports() const {
+    std::vector<fs::path> paths(fs::directory_iterator(folder_), {});
+    std::erase(paths, command_);
+    return paths;
+  }
+  fs::path snapshot(const std::string& rank = "") const {
+    return folder_ / concat("lamina-oom", rank, ".", getpid(), ".dev0.pickle");
+  }
+
+  fs::path folder_ = testing::TempDir() + concat("lamina-explain-", getpid());
+  fs::path command_ = folder_ / "command";
+};
+using ExplainLayerDeathTest = ExplainLayer;
+
+TEST_F(ExplainLayer, TheReplaysVerdictReplacesTheLoaders) {
+  setenv("RANK", "3", 1);
+  const std::string error = refusal(chain());
+  unsetenv("RANK");
+  EXPECT_THAT(error, AllOf(says("\n  The verdict.\n", snapshot(".rank3").string(), "budget is"),
+                           Not(says("The job needs"))));
+  EXPECT_THAT(reports(), ElementsAre(snapshot(".rank3")));
+}
+
+TEST_F(ExplainLayer, WithoutTheCommandThereIsStillAHistory) {
+  fs::remove(command_);
+  EXPECT_THAT(refusal(chain("addressless+limit:64mib")),
+              says("The job needs", snapshot().string()));
+  EXPECT_THAT(reports(), ElementsAre(snapshot()));
+}
+
+TEST_F(ExplainLayer, AFileThatCannotBeWrittenFailsNothingAndLeavesNothing) {
+  const Chain limited = chain();
+  const Buffer live = limited.allocate({.size = kMiB});
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit tiny{16, before.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &tiny);
+  const std::string error = refusal(limited);
+  setrlimit(RLIMIT_FSIZE, &before);
+  EXPECT_THAT(error, says("The job needs", "There is no report", "File too large"));
+  EXPECT_THAT(reports(), IsEmpty());
+  EXPECT_EQ(limited.allocate({.size = kMiB}).size(), kMiB);
+}
+
+TEST_F(ExplainLayer, TheFileStopsGrowingHoweverLongTheJobRuns) {
+  const Chain limited = chain();
+  const auto size_after_more_work = [&] {
+    std::vector<std::jthread> threads;
+    for (int thread = 0; thread < 2; ++thread) {
+      threads.emplace_back([&] {
+        for (int i = 0; i < 70'000; ++i) limited.free_block(limited.allocate_block({.size = 256}));
+      });
+    }
+    threads.clear();
+    return refusal(limited), static_cast<double>(fs::file_size(snapshot()));
+  };
+  const double first = size_after_more_work();
+  EXPECT_GT(first, 1e6);
+  EXPECT_NEAR(size_after_more_work(), first, first / 100);
+}
+
+TEST_F(ExplainLayer, TheVariablePutsOneOnEveryChainAndFiguresStayTheSame) {
+  setenv("LAMINA_EXPLAIN", folder_.c_str(), 1);
+  const Chain shared = Chain::create("host+arena");
+  const Chain pool = shared.extend("arena:hold=true");
+  unsetenv("LAMINA_EXPLAIN");
+  EXPECT_STREQ(pool.info().spec, "host+arena+explain+arena:hold=true+explain");
+  pool.allocate({.size = 8 * kMiB});
+  EXPECT_EQ(pool.statistics().device.held_bytes, 8 * kMiB);
+  EXPECT_EQ(pool.statistics().device.live_bytes, 0);
+}
+
+TEST_F(ExplainLayerDeathTest, ARefusalThatWasTooSoonForAReportGetsOneIfItEndsTheJob) {
+  set_command(
+      "if [ -e \"$0.ran\" ]; then echo The last verdict.; else : >\"$0.ran\"; /bin/sleep 1.2; echo "
+      "The first.; fi");
+  const auto job = [&] {
+    const Chain limited = chain();
+    Buffer live = limited.allocate({.size = kMiB});
+    refusal(limited);
+    const bool is_put_off = refusal(limited).find("If the job ends here") != std::string::npos;
+    live = limited.allocate({.size = 8});
+    std::exit(is_put_off ? 0 : 1);
+  };
+  EXPECT_EXIT(job(), ExitedWithCode(0), "The first.*The last verdict");
+}
+
+}  // namespace
+}  // namespace lamina::test

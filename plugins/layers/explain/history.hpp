@@ -1,0 +1,95 @@
+// The latest allocations and frees of the whole process, and its live blocks, in bounded memory.
+#pragma once
+
+#include <lamina/exhaustion.h>
+#include <lamina/stacks.h>
+
+#include <lamina/lock.hpp>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+namespace lamina::explain {
+
+// With the loader's stacks and a report's copy, these take about 50 MiB.
+inline constexpr size_t kMostEvents = size_t{1} << 18;
+inline constexpr size_t kMostLiveBlocks = 150'000;
+
+enum class Action : uint8_t {
+  kAllocate,
+  kFree,
+  kReserve,  // the driver's held bytes changed; `size` is what they were
+};
+
+// A live block is kept as the event that made it.
+struct Event {
+  uint64_t address = 0;
+  uint64_t size = 0;
+  lamina_stack_t stack = LAMINA_NO_STACK;
+  uint32_t pool = 0;  // 0 for none
+  uint16_t stream = 0;
+  uint16_t driver = 0;
+  Action action = Action::kAllocate;
+};
+
+// A refused request, and the state of its driver then.
+struct Refusal {
+  lamina_refusal_t figures{};
+  Event request;
+  uint32_t device = 0;
+  uint64_t held_bytes = 0;
+  std::map<uint32_t, uint64_t> idle_bytes_by_pool;
+  uint64_t events_before = 0;
+  uint64_t allocations_before = 0;
+};
+
+// One driver's part of the history, up to a refusal.
+struct Window {
+  std::vector<Event> events;
+  std::vector<Event> live;
+  uint64_t untracked_bytes = 0;  // live, in blocks past the limit
+};
+
+struct BlockKey {
+  const void* layer;
+  uint64_t handle;
+  uint64_t offset;
+
+  bool operator==(const BlockKey&) const = default;
+};
+
+class History {
+ public:
+  // `held_bytes` are the driver's, after the allocation.
+  void allocated(const BlockKey& key, const Event& event, uint64_t held_bytes);
+  // A block that is not known is one past the limit, unless it `is_nested` in another layer's call.
+  void freed(const BlockKey& key, uint16_t driver, uint64_t size, bool is_nested);
+  // Fills in the refusal's place in the history.
+  void refused(Refusal& refusal);
+
+  uint64_t allocations_since(const Refusal& refusal) const;
+  // Nothing if the refusal is older than the history.
+  std::optional<Window> window_up_to(const Refusal& refusal) const;
+
+ private:
+  struct Hash {
+    size_t operator()(const BlockKey& key) const noexcept { return key.handle + key.offset; }
+  };
+  struct Driver {
+    uint64_t held_bytes = 0;
+    uint64_t untracked_bytes = 0;
+  };
+
+  void append(const Event& event);
+  void note_held(uint16_t driver, uint64_t held_bytes);
+
+  mutable SpinLock lock_;
+  std::vector<Event> ring_;
+  uint64_t event_count_ = 0;
+  uint64_t allocation_count_ = 0;
+  std::unordered_map<BlockKey, Event, Hash> live_;
+  std::map<uint16_t, Driver> drivers_;
+};
+
+}  // namespace lamina::explain
