@@ -18,7 +18,7 @@ endfunction()
 read_assets(page_html page/page.html)
 read_assets(page_style page/page.css)
 read_assets(page_script
-  page/common.js page/timeline.js page/address_map.js page/tables.js page/main.js)
+  page/common.js page/answer.js page/timeline.js page/address_map.js page/tables.js page/main.js)
 if(LAMINA_DYGRAPHS_DIR)
   read_assets(chart_library ${LAMINA_DYGRAPHS_DIR}/dygraph.min.js)
   string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" chart_library "${chart_library}")
@@ -28,7 +28,8 @@ endif()
 configure_file(page_assets.hpp.in page_assets.hpp @ONLY)
 
 add_executable(lamina_cli
-  address_map.cpp info.cpp main.cpp measure.cpp page.cpp profile.cpp replay.cpp report_json.cpp
+  address_map.cpp advice.cpp answer.cpp frames.cpp growth.cpp
+  info.cpp main.cpp measure.cpp page.cpp profile.cpp replay.cpp report_json.cpp
   report_text.cpp summary.cpp)
 set_target_properties(lamina_cli PROPERTIES OUTPUT_NAME lamina)
 target_include_directories(lamina_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,5 +1,9 @@
 // `lamina info`: gathers the facts as JSON, and prints that or a text made from it.
 #include <fmt/ranges.h>
+#include <lamina/exhaustion.h>
+#include <lamina/faults.h>
+#include <lamina/region.h>
+#include <lamina/scan.h>
 
 #include <array>
 #include <cstdlib>
@@ -9,6 +13,7 @@
 #include "commands.hpp"
 #include "json.hpp"
 #include "table.hpp"
+#include "units.hpp"
 
 namespace lamina::cli {
 namespace {
@@ -18,7 +23,9 @@ constexpr std::array kCapabilities = {
     LAMINA_CAPABILITY_TRANSFER, LAMINA_CAPABILITY_VIRTUAL_MEMORY, LAMINA_CAPABILITY_POOLS,
     LAMINA_CAPABILITY_WALK,     LAMINA_CAPABILITY_BUDGET,         LAMINA_CAPABILITY_FINDINGS,
     LAMINA_CAPABILITY_SHARING,  LAMINA_CAPABILITY_PEERS,          LAMINA_CAPABILITY_HOLD,
-    LAMINA_CAPABILITY_GRACE,    LAMINA_CAPABILITY_PAGED};
+    LAMINA_CAPABILITY_GRACE,    LAMINA_CAPABILITY_PAGED,          LAMINA_CAPABILITY_SPILL,
+    LAMINA_CAPABILITY_REGION,   LAMINA_CAPABILITY_FAULTS,         LAMINA_CAPABILITY_SCAN,
+    LAMINA_CAPABILITY_EXPLAIN,  LAMINA_CAPABILITY_PROCESS_MEMORY};
 
 const char* or_empty(const char* text) { return text != nullptr ? text : ""; }
 
@@ -192,6 +199,7 @@ std::string choose_chain(const InfoOptions& options) {
 
 int run_info(const InfoOptions& options) {
   const std::string spec = choose_chain(options);
+  warn_of_missing_units(spec);
   Json chain;
   try {
     chain = describe_chain(Chain::create(spec));

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
-#include <lamina_traces/chain_target.hpp>
 #include <lamina_traces/player.hpp>
 
 #include "chains.hpp"
+#include "machine_limits.hpp"
+#include "pooled_target.hpp"
 
 namespace lamina::cli {
 namespace {
@@ -23,6 +24,7 @@ class Measurement {
         options_(options),
         target_(std::move(chain), trace),
         driver_(target_.chain().driver()),
+        spills_(target_.chain().capability<lamina_spill_table_t>()),
         player_(trace, target_) {}
 
   ChainResult run(Progress& progress) && {
@@ -41,9 +43,14 @@ class Measurement {
   }
 
  private:
-  // Host and device memory together. Each read starts a new peak.
+  // Host and device memory together, less what was spilled. Each read starts a new peak.
   lamina_counters_t driver_counters() {
-    const auto [device, host] = driver_.statistics(LAMINA_STATISTICS_RESET_PEAKS);
+    auto [device, host] = driver_.statistics(LAMINA_STATISTICS_RESET_PEAKS);
+    if (spills_) {
+      // A trace asks only for device memory, so all of the host's stood in for that.
+      result_.peak_spilled = std::max(result_.peak_spilled, host.peak_held_bytes);
+      host.held_bytes = host.peak_held_bytes = 0;
+    }
     const uint64_t peak = device.peak_held_bytes + host.peak_held_bytes;
     result_.peak_footprint = std::max(result_.peak_footprint, peak);
     point_peak_ = std::max(point_peak_, peak);
@@ -57,11 +64,21 @@ class Measurement {
     const Moment end = trace_.events.size();
     const uint64_t step = watch.events_per_point != 0 ? watch.events_per_point : kEventsPerProgress;
     auto map_moment = watch.map_moments.begin();
+    auto change = trace_.pool_changes.begin();
+    const traces::RecordedFailure* fatal = trace_.fatal_failure();
     elapsed_ = {};
     for (Moment now = 0;;) {
+      for (; change != trace_.pool_changes.end() && change->moment == now; ++change) {
+        if (!target_.apply(*change)) note_failure(now, change->bytes, 0);
+      }
       if (map_moment != watch.map_moments.end() && *map_moment == now) {
         result_.maps.push_back(map(watch.stretches_per_map));
         ++map_moment;
+      }
+      if (fatal != nullptr && fatal->moment == now) play_once(*std::exchange(fatal, nullptr));
+      if (watch.events_per_point != 0 && now != 0 && (now % step == 0 || now == end)) {
+        driver_counters();
+        result_.timeline.push_back(std::exchange(point_peak_, 0));
       }
       if (now == end) return now;
       if (result_.failed_allocations >= options_.max_failures) {
@@ -69,31 +86,53 @@ class Measurement {
         return now;
       }
       Moment stop = std::min(end, (now / step + 1) * step);
+      if (change != trace_.pool_changes.end()) stop = std::min(stop, change->moment);
       if (map_moment != watch.map_moments.end()) stop = std::min(stop, *map_moment);
+      if (fatal != nullptr) stop = std::min(stop, fatal->moment);
 
       const Clock::time_point start = Clock::now();
       now = player_.play(now, stop);
       elapsed_ += Clock::now() - start;
-      if (now != stop) note_failure(now++);
-
-      if (watch.events_per_point != 0 && (now % step == 0 || now == end)) {
-        driver_counters();
-        result_.timeline.push_back(std::exchange(point_peak_, 0));
+      if (now != stop) {
+        note_failure(now, trace_.events[now].size, trace_.stack_of(now));
+        ++now;
       }
       progress.show((pass + static_cast<double>(now) / static_cast<double>(end)) / options_.passes);
     }
+  }
+
+  void play_once(const traces::RecordedFailure& request) {
+    const traces::Event event{.size = request.size, .stream = request.stream};
+    lamina_block_t block{};
+    if (target_.allocate(event, block)) return target_.free(event, block);
+    note_failure(request.moment, request.size, request.stack);
   }
 
   AddressMap map(size_t most_stretches) const {
     return map_addresses(target_.chain(), player_.blocks(), most_stretches);
   }
 
-  void note_failure(Moment moment) {
+  bool passes_a_limit_of_the_chain(uint64_t size) const {
+    uint64_t allowed = UINT64_MAX;
+    uint64_t used = 0;
+    const auto budget = target_.chain().capability<lamina_budget_table_t>();
+    if (budget) budget->query(budget.context, &allowed, &used);
+    return used + size > allowed || size > target_.chain().heaps().front().max_allocation_size;
+  }
+
+  void note_failure(Moment moment, uint64_t size, uint32_t stack) {
     if (result_.failed_allocations++ != 0) return;
+    const Error error = target_.failure();
+    if (error.status() == LAMINA_OUT_OF_HOST_MEMORY) blame_this_machine(error.what());
+    if (!passes_a_limit_of_the_chain(size) && !has_addresses_for(size)) {
+      blame_this_machine("the process is out of address space");
+    }
     Failure& failure = result_.first_failure.emplace();
-    failure.message = target_.failure().what();
+    failure.message = error.what();
     failure.moment = moment;
-    failure.size = trace_.events[moment].size;
+    failure.size = size;
+    failure.stack = stack;
+    failure.idle_in_pools = target_.idle_in_pools();
     for (const lamina_block_t& block : player_.blocks()) failure.live_bytes += block.span.size;
     failure.held_bytes = driver_counters().held_bytes;
     failure.largest_free_range = map(1).largest_free_range;
@@ -102,9 +141,10 @@ class Measurement {
 
   const Trace& trace_;
   const PlayOptions& options_;
-  traces::ChainTarget target_;
+  PooledTarget target_;
   Chain driver_;
-  traces::Player<traces::ChainTarget> player_;
+  bool spills_;
+  traces::Player<PooledTarget> player_;
   ChainResult result_;
   Clock::duration elapsed_{};
   uint64_t point_peak_ = 0;
@@ -127,11 +167,12 @@ std::optional<uint64_t> find_min_capacity(const Trace& trace, const std::string&
 
   // In steps of a page, or finer for a small job.
   const uint64_t step = std::min(2 * kMiB, std::bit_ceil(unlimited.peak_footprint / 1024));
-  uint64_t too_few = (trace.peak_live_bytes - 1) / step;
+  uint64_t too_few = (std::max<uint64_t>(trace.peak_live_bytes, 1) - 1) / step;
   uint64_t enough = align_up(unlimited.peak_footprint, step) / step;
   while (too_few + 1 < enough) {
     const uint64_t middle = too_few + (enough - too_few) / 2;
-    (attempt(middle * step).fits(middle * step) ? enough : too_few) = middle;
+    const ChainResult result = attempt(middle * step);
+    (result.fits(middle * step) && result.peak_spilled == 0 ? enough : too_few) = middle;
   }
   return enough * step;
 }

@@ -25,8 +25,10 @@ struct LiveBlock {
 struct Failure {
   Moment moment = 0;
   uint64_t size = 0;
+  uint32_t stack = 0;
   uint64_t live_bytes = 0;
   uint64_t held_bytes = 0;
+  uint64_t idle_in_pools = 0;
   uint64_t largest_free_range = 0;
   std::vector<LiveBlock> largest_blocks;
   std::string message;
@@ -48,7 +50,8 @@ struct PlayOptions {
 struct ChainResult {
   std::string spec;
   uint64_t peak_footprint = 0;
-  std::optional<double> waste;  // unless an allocation failed or nothing was live
+  uint64_t peak_spilled = 0;
+  std::optional<double> waste;  // unless an allocation failed or spilled, or nothing was live
   uint64_t failed_allocations = 0;
   bool gave_up = false;
   double ns_per_call = 0;  // of the last pass
@@ -57,6 +60,8 @@ struct ChainResult {
   uint64_t driver_frees = 0;
   std::optional<Failure> first_failure;
   std::optional<uint64_t> min_capacity;
+  // For a job that ran out: whether the chain would have got further in the same memory.
+  std::optional<bool> fits_where_it_ran_out;
   std::vector<uint64_t> timeline;  // the highest footprint within each point
   std::vector<AddressMap> maps;
 
@@ -67,10 +72,10 @@ struct ChainResult {
   }
 };
 
-// `chain` is new. The result has no `spec` yet.
+// `chain` is new. The result has no `spec` yet. The request that killed the job is played too.
 ChainResult play(const Trace& trace, Chain chain, const PlayOptions& options, Progress& progress);
 
-// The least capacity in which no allocation fails, by bisection.
+// The least capacity in which no allocation fails or spills, by bisection.
 std::optional<uint64_t> find_min_capacity(const Trace& trace, const std::string& spec,
                                           uint32_t passes, Progress& progress);
 

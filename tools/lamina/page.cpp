@@ -23,6 +23,25 @@ constexpr size_t kEvenMoments = 16;
   throw Error(LAMINA_INVALID_ARGUMENT, "cannot write ", path, ": ", std::strerror(error));
 }
 
+// Every release has begun its pages so.
+bool is_one_of_our_pages(const std::string& path) {
+  std::string head(1024, '\0');
+  std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head));
+  return head.starts_with("<!doctype html>") &&
+         head.find("<title>Lamina replay</title>") != head.npos;
+}
+
+// An empty file, a pipe or a device has nothing to lose.
+void refuse_to_replace_other_files(const std::string& path) {
+  if (!std::filesystem::is_regular_file(path) || std::filesystem::is_empty(path) ||
+      is_one_of_our_pages(path)) {
+    return;
+  }
+  throw Error(LAMINA_ALREADY_EXISTS, "--html would overwrite ", traces::printable_end(path, 400),
+              ", which is not one of lamina's pages; put the page's name after --html, as in "
+              "--html memory.html");
+}
+
 Json map_to_json(const AddressMap& map) {
   // Flat, four numbers a stretch. The first is the gap since the last stretch, or null.
   Json numbers = Json::array();
@@ -71,7 +90,7 @@ Json file_to_page(const Report& report, const FileReport& file) {
 
 // With no '<' in it, nothing in the data can end its script element.
 std::string data_text(const Report& report) {
-  Json data = {{"verdict", verdict(report)},
+  Json data = {{"recommendation", recommendation(report)},
                {"recommended", or_null(report.recommended)},
                {"capacity_bytes", or_null(report.capacity)}};
   for (const FileReport& file : report.files) data["traces"].push_back(file_to_page(report, file));
@@ -91,6 +110,7 @@ void check_page_path(const std::string& path) {
                 "install libjs-dygraphs or set LAMINA_DYGRAPHS_DIR, and build again");
   }
   if (std::filesystem::is_directory(path)) cannot_write(path, EISDIR);
+  refuse_to_replace_other_files(path);
   const std::filesystem::path target = std::filesystem::absolute(path);
   if (access((exists(target) ? target : target.parent_path()).c_str(), W_OK) != 0) {
     cannot_write(path, errno);
@@ -123,10 +143,15 @@ void write_page(const Report& report, const std::string& path) {
         {"/*DATA*/", data}}) {
     page.replace(page.find(placeholder), placeholder.size(), content);
   }
+  refuse_to_replace_other_files(path);  // one may have appeared during a long replay
   std::ofstream out(path, std::ios::binary);
+  if (!out) cannot_write(path, errno);
   out << page;
   out.close();
-  if (!out) cannot_write(path, errno);
+  if (out) return;
+  const int error = errno;
+  if (std::filesystem::is_regular_file(path)) std::filesystem::remove(path);
+  cannot_write(path, error);
 }
 
 }  // namespace lamina::cli

@@ -6,11 +6,14 @@
 
 #include "chains.hpp"
 #include "commands.hpp"
+#include "machine_limits.hpp"
 #include "report.hpp"
+#include "units.hpp"
 
 namespace lamina::cli {
 namespace {
 
+constexpr const char* kUsualChain = "host+arena";
 constexpr size_t kStacksListed = 20;
 constexpr uint64_t kManyEvents = 2'000'000;
 constexpr uint64_t kManyLiveBlocks = 50'000;
@@ -23,7 +26,7 @@ bool uses_default_set(const ReplayOptions& options) {
 std::vector<std::string> choose_chains(const ReplayOptions& options) {
   std::vector<std::string> specs = options.chains;
   if (uses_default_set(options)) {
-    return {"host+arena", "host+arena:mode=slabs", "host+caching"};
+    return {kUsualChain, "host+arena:mode=slabs", "host+caching"};
   }
   if (specs.empty()) specs = {"host"};
   for (std::string& spec : specs) spec = stack_layers(spec, options.layers);
@@ -43,6 +46,46 @@ Trace read_file(const std::string& path, std::optional<uint32_t> device) {
   return traces::read_trace(path, {device, [&](double share) { progress.show(share); }});
 }
 
+ChainResult play_within(const Trace& trace, const std::string& spec, uint64_t capacity) {
+  Progress progress("Trying " + spec);
+  return play(trace, make_chain(spec, capacity), {.max_failures = 1}, progress);
+}
+
+void try_chains_where_it_ran_out(FileReport& file) {
+  const Answer& answer = *file.answer;
+  const uint64_t room = answer.shortage.room();
+  bool replays_show_it = true;
+  for (ChainResult& chain : file.chains) {
+    const bool fits =
+        answer.cause != Cause::kGrowth && play_within(file.trace, chain.spec, room).fits(room);
+    chain.fits_where_it_ran_out = fits && answer.another_chain_may_help();
+    // The job died on this chain, so a replay that fits has lost the cause, as a short window does.
+    if (fits && file.trace.recorded_on_lamina && chain.spec == kUsualChain) replays_show_it = false;
+  }
+  if (replays_show_it) return;
+  for (ChainResult& chain : file.chains) chain.fits_where_it_ran_out = false;
+}
+
+void try_spilling(FileReport& file, uint64_t room) {
+  const lamina_plugin_t* plugin = nullptr;
+  if (api().plugin_find("spill", &plugin) != LAMINA_OK) return;
+  // The cap is a replay's own, since the job's machine need not be this one. Few have more to
+  // spare.
+  const std::string spec = concat(kUsualChain, "+spill");
+  ChainResult result = play_within(file.trace, concat(spec, ":max=", room, "b"), room);
+  result.spec = spec;
+  if (result.fits(room) && result.peak_spilled != 0) file.spilling = std::move(result);
+}
+
+void try_remedies(FileReport& file, std::optional<uint64_t> capacity) {
+  const auto fits = [&](const ChainResult& chain) { return chain.fits(capacity); };
+  if (capacity && std::any_of(file.chains.begin(), file.chains.end(), fits)) return;
+  if (!capacity) try_chains_where_it_ran_out(file);
+  if (file.answer->cause == Cause::kTooLarge) {
+    try_spilling(file, capacity.value_or(file.answer->shortage.room()));
+  }
+}
+
 // The first file settles `specs` for the rest.
 FileReport replay_file(const std::string& path, bool is_first, std::vector<std::string>& specs,
                        const ReplayOptions& options) {
@@ -54,14 +97,19 @@ FileReport replay_file(const std::string& path, bool is_first, std::vector<std::
   FileReport file{.path = path, .trace = read_file(path, options.device)};
   Trace& trace = file.trace;
   for (const std::string& warning : trace.warnings) {
-    fmt::print(stderr, "lamina: warning: {}: {}\n", traces::printable(path, 400), warning);
+    fmt::print(stderr, "lamina: warning: {}: {}\n", traces::printable_end(path, 400), warning);
   }
   file.event_count = trace.events.size();
   const bool is_large = file.event_count > kManyEvents || trace.slot_count > kManyLiveBlocks;
   if (is_first && is_large && uses_default_set(options)) shorten_default_set(specs);
   file.stacks_at_peak = stacks_at_peak(trace, kStacksListed);
+  const Demand demand = find_peak_demand(trace);
+  file.needed_bytes = demand.bytes();
+  const traces::RecordedFailure* fatal = trace.fatal_failure();
+  if (fatal != nullptr) file.answer = explain_death(trace, *fatal, options.card);
   if (!options.html.empty()) {
-    file.opening_moment = options.map_moment.value_or(trace.peak_moment);
+    file.opening_moment =
+        options.map_moment.value_or(fatal != nullptr ? fatal->moment : trace.peak_moment);
     if (file.opening_moment > file.event_count) {
       throw Error(LAMINA_OUT_OF_RANGE, "--at ", file.opening_moment, " is past the end of ", path,
                   ", which has ", file.event_count, " events");
@@ -71,18 +119,27 @@ FileReport replay_file(const std::string& path, bool is_first, std::vector<std::
     file.profile = make_profile(trace, file.observation);
   }
 
+  const uint64_t replayed_live_bytes =
+      std::max(trace.peak_live_bytes, fatal != nullptr ? fatal->live_bytes + fatal->size : 0);
   const PlayOptions play_options{.passes = options.passes, .observation = file.observation};
   for (size_t i = 0; i < specs.size(); ++i) {
     Progress progress("Replaying through " + specs[i]);
     ChainResult& result =
         file.chains.emplace_back(play(trace, std::move(chains[i]), play_options, progress));
     result.spec = specs[i];
-    if (result.failed_allocations == 0)
-      result.waste = waste(result.peak_footprint, trace.peak_live_bytes);
+    if (result.failed_allocations == 0 && result.peak_spilled == 0) {
+      result.waste = waste(result.peak_footprint, replayed_live_bytes);
+    }
     if (options.find_capacity) {
       result.min_capacity = find_min_capacity(trace, specs[i], options.passes, progress);
     }
   }
+  const auto fits = [&](const ChainResult& chain) { return chain.fits(options.capacity); };
+  if (!file.answer && options.capacity &&
+      std::none_of(file.chains.begin(), file.chains.end(), fits)) {
+    file.answer = explain_misfit(trace, demand, file.chains, *options.capacity);
+  }
+  if (file.answer) try_remedies(file, options.capacity);
   trace.events = std::vector<traces::Event>();
   trace.event_stacks = std::vector<uint32_t>();
   return file;
@@ -98,10 +155,9 @@ void check_page_is_no_trace(const ReplayOptions& options) {
   }
 }
 
-}  // namespace
-
-int run_replay(const ReplayOptions& options) {
+int replay(const ReplayOptions& options) {
   std::vector<std::string> specs = choose_chains(options);
+  for (const std::string& spec : specs) warn_of_missing_units(spec);
   if (!options.html.empty()) {
     check_page_is_no_trace(options);
     check_page_path(options.html);
@@ -114,12 +170,25 @@ int run_replay(const ReplayOptions& options) {
     report.files.push_back(replay_file(path, report.files.empty(), specs, options));
   }
   summarize(report);
-  options.json ? print_json(report) : print_text(report);
+  options.json ? print_json(report) : print_text(report, options.brief);
   if (!options.html.empty()) write_page(report, options.html);
 
   const bool all_fit = std::all_of(report.overall.begin(), report.overall.end(),
                                    [&](const ChainResult& chain) { return report.fits(chain); });
   return all_fit ? kExitSuccess : kExitAllocationFailed;
+}
+
+}  // namespace
+
+int run_replay(const ReplayOptions& options) {
+  try {
+    return replay(options);
+  } catch (const std::bad_alloc&) {
+    blame_this_machine("it ran out of memory; try a shorter trace");
+  } catch (const Error& error) {
+    if (error.status() == LAMINA_OUT_OF_HOST_MEMORY) blame_this_machine(error.what());
+    throw;
+  }
 }
 
 }  // namespace lamina::cli

@@ -1,4 +1,5 @@
 // A report for the terminal.
+#include "frames.hpp"
 #include "report.hpp"
 #include "table.hpp"
 
@@ -7,8 +8,9 @@ namespace {
 
 constexpr size_t kRecordedFailuresShown = 3;
 constexpr size_t kStacksShown = 3;
+constexpr size_t kFrameBytes = 100;
 
-std::string name_of(const FileReport& file) { return traces::printable(file.path, 400); }
+std::string name_of(const FileReport& file) { return traces::printable_end(file.path, 400); }
 
 std::string counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -30,16 +32,48 @@ std::string origin(const Trace& trace, const Item& item, std::span<const Item> s
         std::mismatch(stack.begin(), stack.end(), rival.begin(), rival.end()).first;
     if (differs != stack.end()) caller = std::max<size_t>(caller, differs - stack.begin());
   }
-  std::string text = traces::printable(stack[0], 100);
+  std::string text = shorten_frame(stack[0], kFrameBytes);
   if (caller >= stack.size()) return text;
-  return text + (caller == 1 ? " < " : " < ... < ") + traces::printable(stack[caller], 100);
+  return text + (caller == 1 ? " < " : " < ... < ") + shorten_frame(stack[caller], kFrameBytes);
 }
 
-void print_recorded_failures(const Trace& trace) {
-  if (trace.failures.empty()) return;
-  fmt::print("  {} failed in the recording, and not replayed:\n",
-             counted(trace.failures.size(), "request"));
-  for (size_t i = 0; i < std::min(trace.failures.size(), kRecordedFailuresShown); ++i) {
+void print_answer(const Answer& answer) {
+  fmt::print("{}\n\n{}: {}{}\n", answer.verdict,
+             answer.is_recorded ? "Refused request" : "Request that does not fit",
+             format_size(answer.shortage.request),
+             answer.request_line.empty() ? "" : " at " + answer.request_line);
+  if (!answer.holders.empty()) fmt::print("Largest holders:\n");
+  for (const LineShare& share : answer.holders) {
+    fmt::print("  {:>10}  {}, in {}{}\n", format_size(share.bytes), share.line,
+               counted(share.blocks, "block"),
+               share.growing_steps != 0 ? "; grew in " + counted(share.growing_steps, "step") : "");
+  }
+  fmt::print("What to do:\n");
+  for (const auto& [text, command] : answer.advice) {
+    fmt::print("  - {}\n{}", text, command.empty() ? "" : "      " + command + "\n");
+  }
+}
+
+// The first in full, since ranks mostly run out alike. Returns whether there is any.
+bool print_answers(const Report& report) {
+  bool is_first = true;
+  for (const FileReport& file : report.files) {
+    if (!file.answer) continue;
+    if (report.files.size() > 1) fmt::print("{}{}: ", is_first ? "" : "\n", name_of(file));
+    if (std::exchange(is_first, false)) {
+      print_answer(*file.answer);
+    } else {
+      fmt::print("{}\n", file.answer->verdict);
+    }
+  }
+  return !is_first;
+}
+
+void print_survived_refusals(const Trace& trace) {
+  const size_t count = trace.failures.size() - (trace.fatal_failure() != nullptr ? 1 : 0);
+  if (count == 0) return;
+  fmt::print("  The job survived {}, which the replay leaves out:\n", counted(count, "refusal"));
+  for (size_t i = 0; i < std::min(count, kRecordedFailuresShown); ++i) {
     const traces::RecordedFailure& failure = trace.failures[i];
     fmt::print("    {} after event {}, with {} live", format_size(failure.size), failure.moment,
                format_size(failure.live_bytes));
@@ -63,7 +97,7 @@ void print_file(const FileReport& file) {
   fmt::print("{}: {}{}\n", name_of(file), trace.format,
              trace.device ? fmt::format(", device {}", *trace.device) : "");
   fmt::print("  {} on {}; at the peak {} are live ({} bytes, event {} of {})\n",
-             counted(trace.allocations, "allocation"), counted(trace.stream_count, "stream"),
+             counted(trace.allocations, "allocation"), counted(trace.recorded_streams, "stream"),
              format_size(trace.peak_live_bytes), trace.peak_live_bytes, trace.peak_moment,
              file.event_count);
   if (trace.prior_blocks != 0) {
@@ -73,7 +107,7 @@ void print_file(const FileReport& file) {
   if (trace.unmatched_frees != 0) {
     fmt::print("  Frees with no allocation: {}\n", trace.unmatched_frees);
   }
-  print_recorded_failures(trace);
+  print_survived_refusals(trace);
 }
 
 void print_stacks(const FileReport& file) {
@@ -94,7 +128,8 @@ void add_rows(Rows& rows, const Report& report, std::string name,
   for (const ChainResult& chain : chains) {
     const bool failed = chain.failed_allocations != 0;
     rows.push_back({std::exchange(name, ""), chain.spec, format_size(chain.peak_footprint),
-                    failed ? "-" : percent(chain.waste), fmt::format("{:.0f}", chain.ns_per_call),
+                    failed || chain.peak_spilled != 0 ? "-" : percent(chain.waste),
+                    fmt::format("{:.0f}", chain.ns_per_call),
                     std::to_string(chain.driver_allocations + chain.driver_frees),
                     failed ? concat(chain.failed_allocations, chain.gave_up ? "+" : "") : "",
                     report.capacity ? (report.fits(chain) ? "yes" : "no") : "",
@@ -132,13 +167,17 @@ void print_failure(const FileReport& file, const ChainResult& chain, const Failu
 
 }  // namespace
 
-void print_text(const Report& report) {
+void print_text(const Report& report, bool only_the_answer) {
+  const bool has_answer = print_answers(report);
+  if (!has_answer) fmt::print("{}\n", recommendation(report));
+  if (only_the_answer) return;
+  fmt::print("\n");
   const bool several = report.files.size() > 1;
   Rows rows{{"Trace", "Chain", "Footprint", "Waste", "ns/call", "Driver calls", "Failed", "Fits",
              "Min capacity"}};
   for (const FileReport& file : report.files) {
     print_file(file);
-    if (!several) print_stacks(file);
+    if (!several && !has_answer) print_stacks(file);
     add_rows(rows, report, several ? name_of(file) : "", file.chains);
     add_recorded_row(rows, file.trace);
   }
@@ -147,14 +186,18 @@ void print_text(const Report& report) {
   }
   fmt::print("\n");
   print_table(rows, 2);
+  for (const ChainResult& chain : report.overall) {
+    if (chain.peak_spilled == 0) continue;
+    fmt::print("{} spills up to {} to host memory.\n", chain.spec, format_size(chain.peak_spilled));
+  }
   for (const FileReport& file : report.files) {
     for (const ChainResult& chain : file.chains) {
       if (chain.first_failure) print_failure(file, chain, *chain.first_failure);
     }
   }
-  fmt::print("\n{}\n", verdict(report));
+  if (has_answer) fmt::print("\n{}\n", recommendation(report));
   if (report.default_chains && report.recommended) {
-    fmt::print("On a GPU, write cuda or hip for host. On hip, arena defaults to mode=slabs.\n");
+    fmt::print("\nOn a GPU, write cuda or hip for host. On hip, arena defaults to mode=slabs.\n");
   }
 }
 

@@ -8,8 +8,20 @@
 namespace lamina::cli {
 namespace {
 
+// Together these stall a GPU for less than a second.
+constexpr uint64_t kHarmlessFrees = 200;
+
 bool about_as_small(uint64_t footprint, uint64_t smallest) {
   return footprint <= smallest + smallest / 500;
+}
+
+// Without a capacity, a job that ran out must fit in the memory that it had.
+bool is_candidate(const Report& report, const ChainResult& chain) {
+  const auto keeps_growing = [](const FileReport& file) {
+    return file.answer && file.answer->cause == Cause::kGrowth;
+  };
+  return report.fits(chain) && chain.fits_where_it_ran_out.value_or(true) &&
+         std::none_of(report.files.begin(), report.files.end(), keeps_growing);
 }
 
 // A free that reaches a GPU's driver waits for the device, which a replay does not feel. So the
@@ -17,16 +29,16 @@ bool about_as_small(uint64_t footprint, uint64_t smallest) {
 std::optional<size_t> recommend(const Report& report) {
   std::vector<const ChainResult*> chains;
   for (const ChainResult& chain : report.overall) {
-    if (report.fits(chain)) chains.push_back(&chain);
+    if (is_candidate(report, chain)) chains.push_back(&chain);
   }
-  if (chains.empty() || report.peak_live_bytes == 0) return std::nullopt;
+  if (chains.empty() || report.needed_bytes == 0) return std::nullopt;
   const auto least = [&](auto measure) {
     return *std::min_element(chains.begin(), chains.end(),
                              [&](auto* a, auto* b) { return measure(a) < measure(b); });
   };
   const uint64_t fewest = least([](auto* chain) { return chain->driver_frees; })->driver_frees;
-  std::erase_if(
-      chains, [&](auto* chain) { return chain->driver_frees - fewest > report.allocations / 20; });
+  const uint64_t bearable = std::max(report.allocations / 20, kHarmlessFrees);
+  std::erase_if(chains, [&](auto* chain) { return chain->driver_frees - fewest > bearable; });
   const uint64_t smallest =
       least([](auto* chain) { return chain->peak_footprint; })->peak_footprint;
   std::erase_if(chains,
@@ -43,6 +55,11 @@ ChainResult add_up(const Report& report, size_t index) {
   for (const FileReport& file : report.files) {
     const ChainResult& chain = file.chains[index];
     sum.peak_footprint = std::max(sum.peak_footprint, chain.peak_footprint);
+    sum.peak_spilled = std::max(sum.peak_spilled, chain.peak_spilled);
+    if (chain.fits_where_it_ran_out) {
+      sum.fits_where_it_ran_out =
+          sum.fits_where_it_ran_out.value_or(true) && *chain.fits_where_it_ran_out;
+    }
     sum.waste = std::max(sum.waste, chain.waste);
     sum.failed_allocations += chain.failed_allocations;
     sum.gave_up = sum.gave_up || chain.gave_up;
@@ -55,7 +72,7 @@ ChainResult add_up(const Report& report, size_t index) {
                            ? std::max(sum.min_capacity, chain.min_capacity)
                            : std::nullopt;
   }
-  if (sum.failed_allocations != 0) sum.waste.reset();
+  if (sum.failed_allocations != 0 || sum.peak_spilled != 0) sum.waste.reset();
   sum.ns_per_call /= std::max(events, 1.0);
   return sum;
 }
@@ -72,6 +89,7 @@ void summarize(Report& report) {
   for (const FileReport& file : report.files) {
     report.allocations += file.trace.allocations;
     report.peak_live_bytes = std::max(report.peak_live_bytes, file.trace.peak_live_bytes);
+    report.needed_bytes = std::max(report.needed_bytes, file.needed_bytes);
     report.peak_reserved = std::max(report.peak_reserved, file.trace.peak_reserved());
     all_say_reserved = all_say_reserved && !file.trace.reservations.empty();
   }
@@ -81,14 +99,21 @@ void summarize(Report& report) {
     report.overall.push_back(add_up(report, i));
   }
   report.recommended = recommend(report);
+  for (FileReport& file : report.files) {
+    if (file.answer) advise(report, file);
+  }
 }
 
-std::string verdict(const Report& report) {
-  if (report.peak_live_bytes == 0) return "Nothing is allocated, so there is nothing to compare.";
+std::string recommendation(const Report& report) {
+  if (report.needed_bytes == 0) return "Nothing is allocated, so there is nothing to compare.";
   if (!report.recommended) {
-    if (report.capacity && report.peak_live_bytes > *report.capacity) {
-      return fmt::format("No allocator can fit this job in {}: {} are live at its peak.",
-                         format_size(*report.capacity), format_size(report.peak_live_bytes));
+    if (report.capacity && report.needed_bytes > *report.capacity) {
+      return fmt::format("No allocator can fit this job in {}: it needs {}.",
+                         format_size(*report.capacity), format_size(report.needed_bytes));
+    }
+    if (std::any_of(report.overall.begin(), report.overall.end(),
+                    [&](const ChainResult& chain) { return report.fits(chain); })) {
+      return "No chain is recommended, since no replay shows that the job would then fit.";
     }
     return report.capacity ? fmt::format("The job does not fit in {} with these chains.",
                                          format_size(*report.capacity))
@@ -112,11 +137,15 @@ std::string verdict(const Report& report) {
   const ChainResult* largest = &best;
   const ChainResult* smallest = &best;
   for (const ChainResult& chain : report.overall) {
-    if (!report.fits(chain)) continue;
+    if (!is_candidate(report, chain)) continue;
     if (chain.peak_footprint > largest->peak_footprint) largest = &chain;
     if (chain.peak_footprint < smallest->peak_footprint) smallest = &chain;
   }
-  if (report.peak_reserved.value_or(0) != 0) {
+  // An allocator that ran out never held the last request, so its peak does not compare.
+  const bool ran_out =
+      std::any_of(report.files.begin(), report.files.end(),
+                  [](const FileReport& file) { return file.trace.fatal_failure(); });
+  if (report.peak_reserved.value_or(0) != 0 && !ran_out) {
     compare_with(*report.peak_reserved, "the original allocator");
   } else {
     compare_with(largest->peak_footprint, largest->spec);

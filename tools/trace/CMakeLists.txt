@@ -3,8 +3,8 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 add_library(lamina_traces STATIC
-  builder.cpp document.cpp input.cpp json.cpp minimalloc.cpp numbers.cpp pickle.cpp read.cpp
-  rmm.cpp snapshot.cpp splitter.cpp table.cpp trace.cpp)
+  builder.cpp document.cpp holdings.cpp input.cpp json.cpp minimalloc.cpp numbers.cpp pickle.cpp
+  read.cpp rmm.cpp snapshot.cpp snapshot_stacks.cpp splitter.cpp table.cpp trace.cpp)
 target_include_directories(lamina_traces PUBLIC include)
 target_link_libraries(lamina_traces PUBLIC lamina::driver_api
                       PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)

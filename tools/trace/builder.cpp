@@ -34,17 +34,25 @@ Builder::Builder(std::string format, std::string place_name) : place_name_(std::
   trace_.format = std::move(format);
 }
 
+uint16_t Builder::stream_of(Holder holder, uint64_t place) {
+  const auto [entry, is_new] = streams_.try_emplace(holder, static_cast<uint16_t>(holders_.size()));
+  if (!is_new) return entry->second;
+  holders_.push_back(holder);
+  trace_.stream_pools.push_back(holder.pool);
+  recorded_streams_.insert(holder.stream);
+  if (recorded_streams_.size() > kMaxStreams || holders_.size() > UINT16_MAX) {
+    refuse("{} {}: more than the limit of {} streams", place_name_, place, kMaxStreams);
+  }
+  return entry->second;
+}
+
 Event Builder::make_event(const Call& call, uint32_t slot, bool is_free) {
   check_event_count(trace_.events.size() + prior_.size());
   if (call.size > kMaxBlockBytes) {
     refuse("{} {}: a size of {} bytes is over the limit of 2^56", place_name_, call.place,
            call.size);
   }
-  const uint16_t stream =
-      streams_.try_emplace(call.stream, static_cast<uint16_t>(streams_.size())).first->second;
-  if (streams_.size() > kMaxStreams) {
-    refuse("{} {}: more than the limit of {} streams", place_name_, call.place, kMaxStreams);
-  }
+  const uint16_t stream = stream_of({call.stream, call.pool}, call.place);
   return {call.size, slot, stream, call.alignment_log2, is_free};
 }
 
@@ -79,7 +87,9 @@ void Builder::free(const Call& call) {
   ++trace_.frees;
   Event event{};
   if (const auto found = live_.find(call.address); found != live_.end()) {
-    event = make_event(call, found->second.slot, true);
+    Call in_its_pool = call;
+    in_its_pool.pool = holders_[found->second.stream].pool;
+    event = make_event(in_its_pool, found->second.slot, true);
     if (call.size != 0 && call.size != found->second.size) wrong_size_.note(call.place);
     event.size = found->second.size;
     live_.erase(found);
@@ -100,9 +110,15 @@ void Builder::live_at_end(const Call& call) {
   prior_stacks_.push_back(call.stack);
 }
 
-void Builder::fail(uint64_t size, std::optional<uint64_t> device_free_bytes) {
+void Builder::fail(Holder requester, RecordedFailure failure) {
   check_event_count(trace_.failures.size());
-  trace_.failures.push_back({trace_.events.size(), size, 0, device_free_bytes});
+  failure.moment = trace_.events.size();
+  trace_.failures.push_back(failure);
+  last_requester_ = requester;
+}
+
+void Builder::change_holding(Holder holder, int64_t bytes) {
+  holdings_.changes.push_back({trace_.events.size(), holder, bytes});
 }
 
 void Builder::reserve(uint64_t total_bytes) {
@@ -170,6 +186,22 @@ void Builder::measure() {
   }
 }
 
+// A job that survives a refusal, as it does cuDNN's probes, goes on allocating. One that dies only
+// frees, though its handler may make a few scalars.
+void Builder::judge_last_failure() {
+  constexpr uint64_t kMostBytesAfterDeath = 16 << 10;
+  if (trace_.failures.empty()) return;
+  RecordedFailure& failure = trace_.failures.back();
+  uint64_t allocated = 0;
+  for (Moment now = failure.moment; now < trace_.events.size(); ++now) {
+    if (!trace_.events[now].is_free) allocated += trace_.events[now].size;
+    if (allocated > std::min(kMostBytesAfterDeath, failure.size >> 10)) return;
+  }
+  failure.is_fatal = failure.size != 0;
+  failure.stream = stream_of(last_requester_, 0);
+  holdings_.find_idle_memory(trace_, holders_, last_requester_, failure);
+}
+
 Trace Builder::finish() && {
   const std::vector<size_t> repeats = resolve_unmatched();
   report(allocated_twice_, "an allocation at an address that is still live",
@@ -191,12 +223,16 @@ Trace Builder::finish() && {
   };
   for (RecordedFailure& failure : trace_.failures) shift(failure.moment);
   for (Reservation& reservation : trace_.reservations) shift(reservation.moment);
+  for (Holdings::Change& change : holdings_.changes) shift(change.moment);
   if (!trace_.reservations.empty()) trace_.reservations.front().moment = 0;
 
-  trace_.stream_count = static_cast<uint32_t>(streams_.size());
+  trace_.recorded_streams = static_cast<uint32_t>(recorded_streams_.size());
   trace_.unmatched_frees = unmatched_.size();
   trace_.prior_blocks = prior_.size();
   measure();
+  judge_last_failure();
+  trace_.stream_count = static_cast<uint32_t>(holders_.size());
+  trace_.pool_changes = holdings_.pool_changes(trace_);
   return std::move(trace_);
 }
 

@@ -4,6 +4,9 @@
 #include <deque>
 #include <lamina_traces/trace.hpp>
 #include <unordered_map>
+#include <unordered_set>
+
+#include "holdings.hpp"
 
 namespace lamina::traces {
 
@@ -13,6 +16,7 @@ struct Call {
   uint64_t stream = 0;
   uint64_t place = 0;  // where the file has it, for messages
   uint32_t stack = 0;
+  uint32_t pool = 0;
   uint8_t alignment_log2 = 0;
 };
 
@@ -26,8 +30,13 @@ class Builder {
   void free(const Call& call);
   // After the last event: a block that the file says is live.
   void live_at_end(const Call& call);
-  void fail(uint64_t size, std::optional<uint64_t> device_free_bytes);
+  void fail(Holder requester, RecordedFailure failure);
+
+  // What the original allocator held: in all, and for each stream and pool.
   void reserve(uint64_t total_bytes);
+  void change_holding(Holder holder, int64_t bytes);
+  void held_at_end(Holder holder, uint64_t bytes) { holdings_.at_end[holder] += bytes; }
+  void note_recorded_on_lamina() { trace_.recorded_on_lamina = true; }
 
   void warn(std::string text) { trace_.warnings.push_back(std::move(text)); }
   uint32_t add_stack(Stack stack);
@@ -55,16 +64,22 @@ class Builder {
     }
   };
 
+  uint16_t stream_of(Holder holder, uint64_t place);
   Event make_event(const Call& call, uint32_t slot, bool is_free);
   void append(const Event& event, uint32_t stack);
   void report(const Oddity& oddity, std::string_view what, std::string_view consequence);
   std::vector<size_t> resolve_unmatched();
   void measure();
+  void judge_last_failure();
 
   Trace trace_;
   std::string place_name_;
   std::unordered_map<uint64_t, Block> live_;
-  std::unordered_map<uint64_t, uint16_t> streams_;
+  std::map<Holder, uint16_t> streams_;
+  std::vector<Holder> holders_;  // by stream
+  std::unordered_set<uint64_t> recorded_streams_;
+  Holdings holdings_;
+  Holder last_requester_;
   std::vector<uint32_t> spare_slots_;
   std::deque<uint64_t> freed_addresses_;
   std::vector<Unmatched> unmatched_;

@@ -34,6 +34,10 @@ Value Document::store_text(std::string_view text) {
 
 Value Document::store(const Draft& draft) {
   if (draft.stored) return *draft.stored;
+  if (draft.kind == Kind::kNumber) {
+    const auto* bytes = reinterpret_cast<const char*>(&draft.number);
+    return intern(Kind::kNumber, {bytes, draft.number != 0 ? sizeof(draft.number) : 0}, 0);
+  }
   if (draft.kind != Kind::kList && draft.kind != Kind::kDict) return kOther;
   if (draft.depth >= kMaxNesting) refuse_deep_nesting();
   return intern(draft.kind, draft.bytes, draft.depth + 1);

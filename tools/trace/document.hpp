@@ -12,7 +12,7 @@
 
 namespace lamina::traces {
 
-// A stored text, list or dict.
+// A stored text, list or dict, or a number in a list.
 using Value = uint32_t;
 
 // kOther is null, and whatever else is no text, container or whole number from 0 to 2^64.
@@ -46,7 +46,6 @@ class Document {
   static constexpr Value key(size_t index) { return static_cast<Value>(index + 1); }
 
   Value store_text(std::string_view text);
-  // Numbers are kept only in dicts: here they become kOther.
   Value store(const Draft& draft);
   bool keeps(Value key) const { return key != kOther && key <= key_count_; }
   void append(Draft& list, const Draft& item);
@@ -55,6 +54,9 @@ class Document {
   void seal() { slots_ = std::vector<uint32_t>(); }
 
   Kind kind(Value value) const { return nodes_[value].kind; }
+  bool is_nonzero(Value value) const {
+    return kind(value) == Kind::kNumber && !text(value).empty();
+  }
   std::string_view text(Value value) const;
   std::span<const Value> items(Value list) const;
   std::optional<Field> find(Value dict, Value key) const;

@@ -27,8 +27,11 @@ void check(const Trace& trace) {
                                        : live <= trace.peak_live_bytes);
   }
   for (const RecordedFailure& failure : trace.failures) {
-    require(failure.moment <= trace.events.size());
+    require(failure.moment <= trace.events.size() && failure.stack < trace.stacks.size());
+    require(!failure.is_fatal || failure.stream < trace.stream_count);
   }
+  require(trace.stream_pools.size() == trace.stream_count);
+  for (const PoolChange& change : trace.pool_changes) require(change.moment <= trace.events.size());
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ class RmmReader {
     if (is_free) {
       builder_.free(call.address == 0 ? Call{} : call);
     } else if (failed || (call.address == 0 && call.size != 0)) {
-      builder_.fail(call.size, std::nullopt);
+      builder_.fail({call.stream}, {.size = std::min(call.size, kMaxBlockBytes)});
     } else {
       builder_.allocate(call);
     }

@@ -1,158 +1,128 @@
 // PyTorch's memory snapshot: the segments as they were at the end, and the last events before that.
+//
+// An arena has no segment events. So in a snapshot taken on Lamina, the address of each `snapshot`
+// entry is the bytes that were reserved up to there. PyTorch's own allocator writes 0.
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
-#include <set>
 
 #include "errors.hpp"
 #include "formats.hpp"
-#include "snapshot_record.hpp"
+#include "snapshot_pools.hpp"
+#include "snapshot_stacks.hpp"
 
 namespace lamina::traces {
 namespace {
 
 // Not "event": a report counts only allocations and frees, and starts with the older blocks.
 constexpr const char* kEntry = "history entry";
-constexpr size_t kMaxFrames = 64;
-constexpr size_t kMaxFrameBytes = 200;
-// The unwinder, the allocator and the dispatcher, which are in every C++ stack.
-constexpr std::array<std::string_view, 11> kPlumbing = {"torch::unwind",
-                                                        "torch::CapturedTraceback",
-                                                        "torch::cuda::",
-                                                        "c10::",
-                                                        "std::",
-                                                        "at::_ops::",
-                                                        "at::detail::",
-                                                        "at::(anonymous",
-                                                        "at::native::empty",
-                                                        "at::meta::",
-                                                        "at::TensorIterator"};
+constexpr size_t kDevicesDescribed = 16;
 
-// A C++ name without its parameters.
-std::string_view short_name(std::string_view name) {
-  size_t end = name.find('(');
-  while (end != std::string_view::npos && name.substr(end).starts_with("(anonymous")) {
-    end = name.find('(', end + 1);
-  }
-  return name.substr(0, end);
+std::optional<uint64_t> optional_size(const Record& record, Key key) {
+  return record.find(key) ? std::optional(record.size(key)) : std::nullopt;
 }
 
-bool is_python(std::string_view file) { return file.ends_with(".py") || file.starts_with('<'); }
+// How a segment's event changes the bytes reserved, modulo 2^64.
+std::optional<uint64_t> reserved_change(const Record& event, std::string_view action) {
+  if (action == "segment_alloc" || action == "segment_map") return event.size("size");
+  if (action == "segment_free" || action == "segment_unmap") return 0 - event.size("size");
+  return std::nullopt;
+}
 
-class SnapshotReader {
+// Reads one device's segments and history.
+class DeviceReader {
  public:
-  SnapshotReader(const Document& document, Value root) : document_(document) {
-    // torch.cuda.memory_snapshot() gives the segments alone.
-    if (document.kind(root) == Kind::kList) {
-      segments_ = document.items(root);
-      return;
-    }
-    if (document.kind(root) != Kind::kDict || !document.find(root, Key("segments").value)) {
-      refuse(
-          "it has no 'segments', so it is no PyTorch memory snapshot; write one with "
-          "torch.cuda.memory._dump_snapshot");
-    }
-    const Record top(document, root, "snapshot", 1);
-    segments_ = top.list("segments");
-    histories_ = top.list_or_none("device_traces");
-    for (const Value history : histories_) {
-      if (document.kind(history) != Kind::kList) top.reject("device_traces", "must hold lists");
-    }
-  }
+  DeviceReader(const Document& document, std::vector<Record> segments,
+               std::span<const Value> events)
+      : document_(document), segments_(std::move(segments)), events_(events) {}
 
-  Trace read(std::optional<uint32_t> wanted) && {
-    const uint32_t device = choose_device(wanted);
-    const std::span<const Value> events =
-        device < histories_.size() ? document_.items(histories_[device]) : std::span<const Value>();
-    if (events.empty()) {
+  Trace read() && {
+    if (events_.empty()) {
       builder_.warn(
           "it has no history, so only its last state is replayed; call "
           "torch.cuda.memory._record_memory_history() before the job");
     }
-    const std::optional<uint64_t> reserved = reserved_before(events, device);
-    if (!reserved) {
-      builder_.warn(
-          "its segment events do not add up to its segments, so what PyTorch reserved is not "
-          "shown; record without skip_actions");
+    for (const Record& segment : segments_) {
+      pools_.add_segment(segment);
+      reserved_at_end_ += segment.size("total_size");
     }
-    read_events(events, reserved);
-    for (size_t i = 0; i < segments_.size(); ++i) {
-      if (segment(i).number_or("device", 0) == device) read_live_blocks(segment(i));
-    }
+    survey();
+    read_events();
+    for (const Record& segment : segments_) read_segment(segment);
     Trace trace = std::move(builder_).finish();
-    trace.device = device;
+    if (on_lamina_ && marks_.empty() && reserved_at_end_ < trace.peak_live_bytes) {
+      trace.reservations.clear();
+      trace.warnings.emplace_back("Lamina 0.1.0 took it, and did not record what it reserved");
+    }
     return trace;
   }
 
  private:
-  Record segment(size_t index) const { return {document_, segments_[index], "segment", index + 1}; }
+  Record entry(size_t index) const { return {document_, events_[index], kEntry, index + 1}; }
 
-  uint32_t choose_device(std::optional<uint32_t> wanted) const {
-    std::set<uint32_t> devices;
-    for (size_t i = 0; i < segments_.size(); ++i) {
-      const uint64_t device = segment(i).number_or("device", 0);
-      if (device > UINT32_MAX) segment(i).reject("device", "does not fit in 32 bits");
-      devices.insert(static_cast<uint32_t>(device));
+  void survey() {
+    bool maps_segments = false;
+    size_t end = 0;  // of all but the unmaps that come last
+    for (size_t i = 0; i < events_.size(); ++i) {
+      const Record event = entry(i);
+      const std::string_view action = event.text("action");
+      if (action == "snapshot") marks_.push_back(event.number_or("addr", 0));
+      if (action == "segment_alloc") pools_.note_segment_made(event.number_or("addr", 0), i);
+      maps_segments = maps_segments || action == "segment_map";
+      if (action != "segment_unmap") end = i + 1;
     }
-    for (uint32_t device = 0; device < histories_.size(); ++device) {
-      if (!document_.items(histories_[device]).empty()) devices.insert(device);
+    if (std::all_of(marks_.begin(), marks_.end(), [](uint64_t bytes) { return bytes == 0; })) {
+      marks_.clear();
     }
-    if (devices.empty()) refuse("the snapshot has no segments and no events");
-    if (wanted ? devices.contains(*wanted) : devices.size() == 1) {
-      return wanted.value_or(*devices.begin());
-    }
-    refuse("it has memory on device{} {}; choose with --device", devices.size() > 1 ? "s" : "",
-           printable(fmt::format("{}", fmt::join(devices, ", ")), 200));
-  }
-
-  Record entry(std::span<const Value> events, size_t index) const {
-    return {document_, events[index], kEntry, index + 1};
-  }
-
-  // How a segment's event changes the bytes reserved, modulo 2^64.
-  static std::optional<uint64_t> reserved_change(const Record& event, std::string_view action) {
-    if (action == "segment_alloc" || action == "segment_map") return event.size("size");
-    if (action == "segment_free" || action == "segment_unmap") return 0 - event.size("size");
-    return std::nullopt;
+    // Lamina appends these for PyTorch's viewer, to cover the addresses that pages have left.
+    const bool covers_addresses = !maps_segments && end != 0 && end != events_.size() &&
+                                  entry(end - 1).text("action") == "snapshot";
+    if (covers_addresses) events_ = events_.first(end);
+    on_lamina_ = covers_addresses || !marks_.empty();
+    if (on_lamina_) builder_.note_recorded_on_lamina();
   }
 
   // Undoes the events, from the last. Nothing if that goes below zero, as when some were skipped.
-  std::optional<uint64_t> reserved_before(std::span<const Value> events, uint32_t device) const {
-    uint64_t reserved = 0;
-    for (size_t i = 0; i < segments_.size(); ++i) {
-      if (segment(i).number_or("device", 0) == device) reserved += segment(i).size("total_size");
-    }
-    for (size_t i = events.size(); i-- > 0 && reserved <= INT64_MAX;) {
-      const Record event = entry(events, i);
+  std::optional<uint64_t> reserved_at_start() const {
+    if (on_lamina_) return marks_.empty() ? reserved_at_end_ : marks_.front();
+    uint64_t reserved = reserved_at_end_;
+    for (size_t i = events_.size(); i-- > 0 && reserved <= INT64_MAX;) {
+      const Record event = entry(i);
       reserved -= reserved_change(event, event.text("action")).value_or(0);
     }
     return reserved <= INT64_MAX ? std::optional(reserved) : std::nullopt;
   }
 
-  void read_events(std::span<const Value> events, std::optional<uint64_t> reserved) {
-    if (reserved) builder_.reserve(*reserved);
+  void read_events() {
+    std::optional<uint64_t> reserved = reserved_at_start();
+    if (reserved) {
+      builder_.reserve(*reserved);
+    } else {
+      builder_.warn(
+          "its segment events do not add up to its segments, so what PyTorch reserved is not "
+          "shown; record without skip_actions");
+    }
     std::optional<std::string_view> unknown;
-    for (size_t i = 0; i < events.size(); ++i) {
-      const Record event = entry(events, i);
+    size_t marks_passed = 0;
+    for (size_t i = 0; i < events_.size(); ++i) {
+      const Record event = entry(i);
       const std::string_view action = event.text("action");
-      const auto call = [&](uint32_t stack) {
-        return Call{event.number("addr"), event.size("size"), event.number_or("stream", 0), i + 1,
-                    stack};
-      };
       // Until a free completes, another stream may still use the block.
       if (action == "alloc") {
-        builder_.allocate(call(stack_of(event)));
+        Call call = call_of(event, i);
+        call.stack = stacks_.of(event);
+        builder_.allocate(call);
       } else if (action == "free_completed" || action == "free") {
-        builder_.free(call(0));
+        builder_.free(call_of(event, i));
       } else if (action == "oom") {
-        builder_.fail(event.size("size"), event.find("device_free")
-                                              ? std::optional(event.number("device_free"))
-                                              : std::nullopt);
+        read_failure(event, i);
       } else if (const std::optional<uint64_t> change = reserved_change(event, action)) {
-        if (reserved) builder_.reserve(*reserved += *change);
-      } else if (action != "free_requested" && action != "snapshot" && !unknown) {
+        builder_.change_holding(holder_of(event, i), static_cast<int64_t>(*change));
+        if (reserved && !on_lamina_) builder_.reserve(*reserved += *change);
+      } else if (action == "snapshot") {
+        if (++marks_passed < marks_.size()) builder_.reserve(marks_[marks_passed]);
+      } else if (action != "free_requested" && !unknown) {
         unknown = action;
         builder_.warn(fmt::format("{} {}: the action '{}' is unknown; such events are left out",
                                   kEntry, i + 1, printable(action)));
@@ -160,7 +130,34 @@ class SnapshotReader {
     }
   }
 
-  void read_live_blocks(const Record& segment) {
+  Holder holder_of(const Record& event, size_t index) {
+    return {event.number_or("stream", 0), pools_.of_event(event, index)};
+  }
+
+  Call call_of(const Record& event, size_t index) {
+    const Holder holder = holder_of(event, index);
+    return {.address = event.number("addr"),
+            .size = event.size("size"),
+            .stream = holder.stream,
+            .place = index + 1,
+            .pool = holder.pool};
+  }
+
+  // The keys after `device_free` are those of `lamina run --explain`.
+  void read_failure(const Record& event, size_t index) {
+    builder_.fail(holder_of(event, index),
+                  {.size = std::min(event.number("size"), kMaxBlockBytes),
+                   .stack = stacks_.of(event),
+                   .device_free_bytes = optional_size(event, "device_free"),
+                   .device_bytes = optional_size(event, "device_total"),
+                   .budget_bytes = optional_size(event, "budget"),
+                   .process_bytes = optional_size(event, "process_total"),
+                   .in_capture = event.number_or("capturing", 0) != 0});
+  }
+
+  void read_segment(const Record& segment) {
+    const Holder holder{segment.number_or("stream", 0), pools_.of_segment(segment)};
+    builder_.held_at_end(holder, segment.size("total_size"));
     uint64_t address = segment.number("address");
     for (const Value value : segment.list("blocks")) {
       if (++blocks_seen_ > kMaxEvents) refuse("it has over the limit of {} blocks", kMaxEvents);
@@ -176,7 +173,7 @@ class SnapshotReader {
         if (origin.find("real_size")) size = origin.size("real_size");
         if (block.find("requested_size")) size = block.size("requested_size");
         builder_.live_at_end(
-            {address, size, segment.number_or("stream", 0), blocks_seen_, stack_of(origin)});
+            {address, size, holder.stream, blocks_seen_, stacks_.of(origin), holder.pool});
       } else if (state != "inactive") {
         block.reject("state", fmt::format("'{}' is unknown", printable(state)));
       }
@@ -184,60 +181,76 @@ class SnapshotReader {
     }
   }
 
-  uint32_t stack_of(const Record& record) {
-    const std::span<const Value> frames = record.list_or_none("frames");
-    if (frames.empty()) return 0;
-    const auto [known, is_new] = stacks_by_list_.try_emplace(frames.data());
-    if (!is_new) return known->second;
-    // Stacks that differ only in frames that are not shown are one stack.
-    const auto [shown, is_new_stack] = stacks_by_frames_.try_emplace(frames_to_show(frames));
-    if (is_new_stack) {
-      Stack stack;
-      for (const Value frame : shown->first) stack.push_back(describe(frame));
-      shown->second = builder_.add_stack(std::move(stack));
-    }
-    return known->second = shown->second;
-  }
-
-  // The Python frames, or where there are none, the C++ frames that say something.
-  std::vector<Value> frames_to_show(std::span<const Value> frames) const {
-    std::vector<Value> python;
-    std::vector<Value> native;
-    for (size_t i = 0; i < frames.size() && python.size() < kMaxFrames; ++i) {
-      const Record frame(document_, frames[i], "frame", i + 1);
-      const std::string_view name = frame.text_or("name", "?");
-      const std::string_view file = frame.text_or("filename", "");
-      if (is_python(file)) {
-        python.push_back(frames[i]);
-      } else if (native.size() < kMaxFrames &&
-                 std::none_of(kPlumbing.begin(), kPlumbing.end(),
-                              [&](std::string_view start) { return name.starts_with(start); })) {
-        native.push_back(frames[i]);
-      }
-    }
-    return python.empty() ? native : python;
-  }
-
-  std::string describe(Value value) const {
-    const Record frame(document_, value, "frame", 1);
-    const std::string_view name = frame.text_or("name", "?");
-    const std::string_view file = frame.text_or("filename", "");
-    std::string text = printable(is_python(file) ? name : short_name(name), kMaxFrameBytes);
-    if (file.empty() || file == "??") return text;
-    text += " (" + printable(file, kMaxFrameBytes);
-    const Field line = frame.field("line");
-    if (line.kind == Kind::kNumber && line.content != 0) text += fmt::format(":{}", line.content);
-    return text + ")";
-  }
-
   const Document& document_;
-  std::span<const Value> segments_;
-  std::span<const Value> histories_;
+  std::vector<Record> segments_;
+  std::span<const Value> events_;
   Builder builder_{"PyTorch snapshot", kEntry};
+  SnapshotStacks stacks_{document_, builder_};
+  SnapshotPools pools_{document_};
+  bool on_lamina_ = false;
+  std::vector<uint64_t> marks_;  // Lamina's figures of reserved bytes
+  uint64_t reserved_at_end_ = 0;
   uint64_t blocks_seen_ = 0;
-  std::unordered_map<const Value*, uint32_t> stacks_by_list_;
-  std::map<std::vector<Value>, uint32_t> stacks_by_frames_;
 };
+
+struct DeviceParts {
+  std::vector<Record> segments;
+  std::span<const Value> events;
+};
+
+std::map<uint32_t, DeviceParts> split_by_device(const Document& document, Value root) {
+  std::map<uint32_t, DeviceParts> devices;
+  std::span<const Value> segments;
+  // torch.cuda.memory_snapshot() gives the segments alone.
+  if (document.kind(root) == Kind::kList) {
+    segments = document.items(root);
+  } else if (document.kind(root) == Kind::kDict && document.find(root, Key("segments").value)) {
+    const Record top(document, root, "snapshot", 1);
+    segments = top.list("segments");
+    uint32_t device = 0;
+    for (const Value history : top.list_or_none("device_traces")) {
+      if (document.kind(history) != Kind::kList) top.reject("device_traces", "must hold lists");
+      if (!document.items(history).empty()) devices[device].events = document.items(history);
+      ++device;
+    }
+  } else {
+    refuse(
+        "it has no 'segments', so it is no PyTorch memory snapshot; write one with "
+        "torch.cuda.memory._dump_snapshot");
+  }
+  for (size_t i = 0; i < segments.size(); ++i) {
+    const Record segment(document, segments[i], "segment", i + 1);
+    const uint64_t device = segment.number_or("device", 0);
+    if (device > UINT32_MAX) segment.reject("device", "does not fit in 32 bits");
+    devices[static_cast<uint32_t>(device)].segments.push_back(segment);
+  }
+  return devices;
+}
+
+std::string mebibytes(uint64_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20));
+}
+
+[[noreturn]] void ask_for_device(const Document& document,
+                                 const std::map<uint32_t, DeviceParts>& devices) {
+  std::vector<uint32_t> numbers;
+  std::string lines;
+  for (const auto& [device, parts] : devices) {
+    numbers.push_back(device);
+    if (numbers.size() > kDevicesDescribed) continue;
+    const Trace trace = DeviceReader(document, parts.segments, parts.events).read();
+    lines +=
+        fmt::format("\n  device {}: {} live at the peak", device, mebibytes(trace.peak_live_bytes));
+    if (const auto reserved = trace.peak_reserved()) {
+      lines += fmt::format(", {} reserved", mebibytes(*reserved));
+    }
+    if (const RecordedFailure* fatal = trace.fatal_failure()) {
+      lines += fmt::format("; it ran out on a request for {}", mebibytes(fatal->size));
+    }
+  }
+  refuse("it has memory on device{} {}; choose with --device{}", devices.size() > 1 ? "s" : "",
+         printable(fmt::format("{}", fmt::join(numbers, ", ")), 200), lines);
+}
 
 }  // namespace
 
@@ -245,7 +258,13 @@ Trace read_snapshot(Input& input, Parse parse, std::optional<uint32_t> device) {
   Document document(kKeys);
   const Value root = parse(input, document);
   document.seal();
-  return SnapshotReader(document, root).read(device);
+  std::map<uint32_t, DeviceParts> devices = split_by_device(document, root);
+  if (devices.empty()) refuse("the snapshot has no segments and no events");
+  if (device ? !devices.contains(*device) : devices.size() != 1) ask_for_device(document, devices);
+  auto& [number, parts] = device ? *devices.find(*device) : *devices.begin();
+  Trace trace = DeviceReader(document, std::move(parts.segments), parts.events).read();
+  trace.device = number;
+  return trace;
 }
 
 }  // namespace lamina::traces

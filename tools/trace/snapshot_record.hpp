@@ -9,10 +9,14 @@
 
 namespace lamina::traces {
 
-inline constexpr std::array<std::string_view, 19> kKeys = {
-    "segments", "device_traces",  "device", "address",     "total_size", "stream", "blocks",
-    "size",     "requested_size", "state",  "history",     "real_size",  "frames", "filename",
-    "line",     "name",           "action", "device_free", "addr"};
+inline constexpr std::array<std::string_view, 25> kKeys = {
+    "segments",        "device_traces", "device",  "address",
+    "total_size",      "stream",        "blocks",  "size",
+    "requested_size",  "state",         "history", "real_size",
+    "frames",          "filename",      "line",    "name",
+    "action",          "device_free",   "addr",    "pool_id",
+    "segment_pool_id", "device_total",  "budget",  "process_total",
+    "capturing"};
 
 struct Key {
   // NOLINTNEXTLINE(google-explicit-constructor): a key is written as its name.

@@ -87,6 +87,7 @@ TEST_F(TableTest, AResavedLogReadsLikeTheCleanOne) {
   const std::string quoted = "\"" + replace(replace(kLog, ",", "\",\""), "\n", "\"\n\"") + "\"\n";
   for (const std::string& variant : {
            gzip(kLog),
+           gzip(kLog.substr(0, 50)) + gzip(kLog.substr(50)) + std::string(512, '\0'),
            "\xEF\xBB\xBF" + kLog,
            replace(replace(kLog, ",", "\t"), "\n", "\r\n"),
            replace(kLog, "\n", "\r"),
@@ -152,6 +153,13 @@ TEST_F(TableTest, OtherFilesAreNamed) {
   expect_refused("PK\x03\x04", "save the sheet as CSV");
   expect_refused({"\xFF\xFET\0h\0", 6}, "it is UTF-16; save it as UTF-8");
   expect_refused({"\xFE\xFF\0T\0h", 6}, "it is UTF-16; save it as UTF-8");
+  expect_refused({"\0T\0h\0r\0e\0a\0d", 12}, "it is UTF-16");
+  expect_refused({"T\0h\0r\0e\0a\0d\0", 12}, "it is UTF-16");
+  expect_refused(gzip("log.csv" + std::string(250, '\0') + "ustar\n" + kLog), "a tar archive");
+  expect_refused("version https://git-lfs.github.com/spec/v1\nsize 9\n", "a Git LFS pointer");
+  expect_refused("Event Type,Device ID,Address,Stream,Size (bytes)\nAlloc,0,0xa,0,80\n",
+                 "a log of RMM's from 2019");
+  expect_refused("\x89PNG\r\n", "it is not plain text");
   expect_refused(gzip(gzip(kLog)), "gzipped twice");
   std::string damaged = gzip(kLog);
   damaged[damaged.size() - 6] ^= 1;

@@ -48,4 +48,12 @@ std::string printable(std::string_view text, size_t most) {
   return out;
 }
 
+std::string printable_end(std::string_view text, size_t most) {
+  constexpr size_t kUncut = SIZE_MAX / 2;
+  if (text.size() <= most) return printable(text, kUncut);
+  text.remove_prefix(text.size() - most);
+  while (!text.empty() && (text.front() & 0xC0) == 0x80) text.remove_prefix(1);
+  return "..." + printable(text, kUncut);
+}
+
 }  // namespace lamina::traces

@@ -88,5 +88,6 @@ function listMoments(trace) {
   byId("moment").replaceChildren(...trace.map_events.map((event, index) => make("option",
     { selected: event === trace.opening_event },
     `event ${formatCount(event)}: ${formatSize(trace.live_at_maps[index])} live` +
-      (event === trace.peak_event ? " (peak)" : ""))));
+      (event === trace.verdict?.after_event ? " (ran out)" :
+        event === trace.peak_event ? " (peak)" : ""))));
 }

@@ -27,6 +27,7 @@ function showTrace(trace) {
     counted(trace.streams, "stream"),
     `${formatSize(trace.peak_live_bytes)} live at the peak`,
   ].join(" · ");
+  drawAnswer(trace);
   drawFiles(trace, showTrace);
   drawChains(trace);
   drawNotes(trace);
@@ -37,9 +38,9 @@ function showTrace(trace) {
   drawCanvases();
 }
 
-byId("verdict").textContent =
-  report.verdict + (report.traces.length > 1 ? ` (Over all ${report.traces.length} traces.)` : "");
+byId("recommendation").textContent = report.recommendation +
+  (report.traces.length > 1 ? ` (Over all ${report.traces.length} traces.)` : "");
 byId("moment").onchange = showMoment;
 addEventListener("resize", () => drawMaps(shownTrace));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawCanvases);
-showTrace(report.traces[0]);
+showTrace(report.traces.find(({ verdict }) => verdict !== null) ?? report.traces[0]);

@@ -24,6 +24,12 @@ function drawChains(trace) {
   if (report.capacity_bytes !== null) {
     columns.push([`In ${formatSize(report.capacity_bytes)}`, outcome]);
   }
+  if (trace.chains.some((chain) => chain.fits_where_it_ran_out !== null)) {
+    columns.push(["Would have helped", (chain) => chain.fits_where_it_ran_out ? "yes" : "no"]);
+  }
+  if (trace.chains.some((chain) => chain.peak_spilled_bytes > 0)) {
+    columns.push(["Spilled", (chain) => formatSize(chain.peak_spilled_bytes)]);
+  }
   if (trace.chains.some((chain) => chain.min_capacity_bytes !== null)) {
     columns.push(["Min capacity", ({ min_capacity_bytes: bytes }) =>
       bytes === null ? "–" : formatSize(bytes)]);
@@ -59,9 +65,10 @@ function failurePanel(title, figures, ...rest) {
 }
 
 function drawFailures(trace) {
-  const panels = trace.first_recorded_failures.slice(0, 1).map((failure) => failurePanel(
-    `${counted(trace.recorded_failures, "request")} failed in the recording, ` +
-      `first after event ${formatCount(failure.after_event)}`,
+  const survived = trace.recorded_failures - (trace.verdict?.recorded ? 1 : 0);
+  const panels = trace.first_recorded_failures.slice(0, Math.min(survived, 1)).map((failure) =>
+    failurePanel(`The job survived ${counted(survived, "refusal")}, ` +
+      `the first after event ${formatCount(failure.after_event)}`,
     { request: failure.request_bytes, live: failure.live_bytes, reserved: failure.reserved_bytes,
       "free on the device": failure.device_free_bytes }));
   for (const { chain, first_failure: failure } of trace.chains) {
@@ -113,11 +120,14 @@ function drawClasses(trace) {
       make("td", { className: "share" }, bar(["live", bytes / mostBytes])))));
 }
 
+// A summary is cut at its right end, where a long path would push out the file and the line.
+const withoutFolders = (frame) => frame.replace(/ \(.*\//, " (");
+
 function drawStacks({ stacks_at_peak: shares, peak_live_bytes: peak }) {
   byId("stack-section").hidden = shares.length === 0;
   byId("stacks").replaceChildren(...shares.map(({ bytes, blocks, stack }) => make("details", {},
     make("summary", {}, make("b", {}, formatSize(bytes)), bar(["live", bytes / shares[0].bytes]),
-      make("code", {}, stack.join(" ‹ ") || "no stack recorded"),
+      make("code", {}, stack.map(withoutFolders).join(" ‹ ") || "no stack recorded"),
       muted(`${formatShare(bytes / peak)}, ${counted(blocks, "block")}`)),
     make("ol", {}, ...stack.map((frame) => make("li", {}, frame))))));
 }
@@ -125,10 +135,11 @@ function drawStacks({ stacks_at_peak: shares, peak_live_bytes: peak }) {
 function drawFiles(shown, onPick) {
   byId("files").hidden = report.traces.length === 1;
   byId("file-table").replaceChildren(
-    tableRow("th", ["Trace", "Peak live", ...shown.chains.map(({ chain }) => chain)]),
+    tableRow("th", ["Trace", "Ran out", "Peak live", ...shown.chains.map(({ chain }) => chain)]),
     ...report.traces.map((trace) => tableRow("td", [
       make("button", { ariaPressed: String(trace === shown), onclick: () => onPick(trace) },
         trace.trace),
+      trace.verdict === null ? "" : make("span", { className: "bad" }, CAUSES[trace.verdict.cause]),
       formatSize(trace.peak_live_bytes),
       ...trace.chains.map((chain) => chain.fits ? formatSize(chain.peak_footprint_bytes) :
         make("span", { className: "bad" }, "does not fit")),

@@ -47,17 +47,34 @@ function drawGuides(context, area, graph, trace) {
   context.save();
   context.setLineDash([3, 3]);
   context.font = `11px ${getComputedStyle(document.body).fontFamily}`;
-  if (report.capacity_bytes !== null) {
-    const y = graph.toDomYCoord(report.capacity_bytes);
+  const label = (text, x, y) => {
+    const onRight = x > area.x + area.w / 2;
+    context.textAlign = onRight ? "right" : "left";
+    context.fillText(text, x + (onRight ? -9 : 9), y);
+  };
+  const { verdict } = trace;
+  const ceiling = report.capacity_bytes ?? verdict?.room_bytes;
+  if (ceiling !== undefined) {
+    const y = graph.toDomYCoord(ceiling);
     guide("--bad", [area.x, y], [area.x + area.w, y]);
-    context.fillText("capacity", area.x + 4, y - 5);
+    label(report.capacity_bytes === null ? "what the job could get" : "capacity", area.x, y - 5);
   }
   const moment = trace.map_events[byId("moment").selectedIndex];
-  const x = graph.toDomXCoord(moment);
-  guide("--muted", [x, area.y], [x, area.y + area.h]);
-  const onRight = x > area.x + area.w / 2;
-  context.textAlign = onRight ? "right" : "left";
-  context.fillText(moment === trace.peak_event ? "peak" : "map", x + (onRight ? -5 : 5), area.y + 11);
+  if (moment !== verdict?.after_event) {
+    const x = graph.toDomXCoord(moment);
+    guide("--muted", [x, area.y], [x, area.y + area.h]);
+    label(moment === trace.peak_event ? "peak" : "map", x, area.y + area.h - 6);
+  }
+  if (verdict) {
+    const x = graph.toDomXCoord(verdict.after_event);
+    guide("--bad", [x, area.y], [x, area.y + area.h]);
+    // The refused request stands on what was live.
+    const [top, bottom] = [verdict.live_bytes + verdict.request_bytes, verdict.live_bytes]
+      .map((bytes) => graph.toDomYCoord(bytes));
+    context.fillRect(x - 4, top, 8, Math.max(bottom - top, 4));
+    context.font = `600 12px ${getComputedStyle(document.body).fontFamily}`;
+    label(`ran out: ${formatSize(verdict.request_bytes)} refused`, x, area.y + 12);
+  }
   context.restore();
 }
 
@@ -65,7 +82,8 @@ function drawTimeline(trace, onPickMoment) {
   const series = timelineSeries(trace);
   let rows = timelineRows(trace, series, trace.events);
   const highest = Math.max(trace.peak_live_bytes, trace.recorded_peak_reserved_bytes,
-    report.capacity_bytes, ...trace.chains.map((chain) => chain.peak_footprint_bytes), 1);
+    report.capacity_bytes, trace.verdict?.room_bytes ?? 0, trace.verdict ? trace.needed_bytes : 0,
+    ...trace.chains.map((chain) => chain.peak_footprint_bytes), 1);
 
   chart?.destroy();
   byId("reset-zoom").hidden = true;
@@ -80,13 +98,14 @@ function drawTimeline(trace, onPickMoment) {
     }])),
     fillAlpha: 0.3,
     legend: "never",
+    xRangePad: 6,
     panEdgeFraction: 0.0001,
     gridLineColor: resolveColor("--line"),
     gridLineWidth: 1,
     axisLineColor: resolveColor("--line"),
     axes: {
       x: { axisLabelFormatter: formatCount, axisLabelWidth: 80, pixelsPerLabel: 90, drawGrid: false },
-      y: { valueRange: [0, highest * 1.08], ticker: sizeTicks, axisLabelWidth: 66 },
+      y: { valueRange: [0, highest * 1.12], ticker: sizeTicks, axisLabelWidth: 66 },
     },
     underlayCallback: (context, area, graph) => drawGuides(context, area, graph, trace),
     highlightCallback: (event, x, _points, row) => showTooltip(event, [

@@ -20,6 +20,11 @@
   const seen = {
     background: getComputedStyle(document.body).backgroundColor,
     title: texts("h1")[0],
+    first_section: texts("section:not([hidden])")[0],
+    // Of the light theme's red.
+    failure_pixels: new Uint32Array(plot[0].getContext("2d")
+      .getImageData(0, 0, plot[0].width, plot[0].height).data.buffer)
+      .filter((pixel) => pixel === 0xff352fc6).length,
     chains: texts("#chains tr"),
     failures: texts("#failures h2"),
     frames: texts("#stacks li"),

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import resource
 import subprocess
 import tempfile
 import unittest
@@ -12,6 +13,7 @@ LAMINA = os.environ["LAMINA_COMMAND"]
 ROOT = Path(__file__).parents[3]
 SAMPLE = ROOT / "samples/traces/llama_lora_varlen.csv.gz"
 MIB = 1 << 20
+GIB = 1 << 30
 
 
 def rmm_log(*events):
@@ -50,6 +52,48 @@ def segment(blocks, device=0):
     }
 
 
+class Recording:
+    """A snapshot of PyTorch's own allocator, written call by call. A segment has one block."""
+
+    def __init__(self, names_pools=True):
+        self.history, self.segments, self.names_pools = [], {}, names_pools
+        self.next_address = 0
+
+    def note(self, action, address, size, frames=()):
+        home = self.segments[address]
+        entry = {**event(action, address, size, frames), "stream": home["stream"]}
+        if self.names_pools:
+            entry["pool_id"] = home["segment_pool_id"]
+        self.history.append(entry)
+
+    def allocate(self, size, frames=(), stream=0, pool=0, at=None):
+        """Makes a new segment, unless `at` is an idle one."""
+        if at is None:
+            at = self.next_address = self.next_address + (1 << 40)
+            made = segment([block(at, size)])
+            self.segments[at] = {**made, "stream": stream, "segment_pool_id": (pool, 0)}
+            self.note("segment_alloc", at, size)
+        self.segments[at]["blocks"] = [{**block(at, size, frames=frames), "requested_size": size}]
+        self.note("alloc", at, size, frames)
+        return at
+
+    def free(self, address):
+        (freed,) = self.segments[address]["blocks"]
+        freed["state"] = "inactive"
+        self.note("free_completed", address, freed["size"])
+
+    def release(self, address):
+        self.note("segment_free", address, self.segments[address]["total_size"])
+        del self.segments[address]
+
+    def refuse(self, size, device_free, frames=(), **figures):
+        entry = {"action": "oom", "size": size, "device_free": device_free, "frames": list(frames)}
+        self.history.append({**entry, **figures})
+
+    def snapshot(self):
+        return {"segments": list(self.segments.values()), "device_traces": [self.history]}
+
+
 class CommandTest(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
@@ -64,7 +108,7 @@ class CommandTest(unittest.TestCase):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def lamina(self, *arguments, status=0, environment=None, stdin=None):
+    def lamina(self, *arguments, status=0, environment=None, stdin=None, limit=None):
         result = subprocess.run(
             [LAMINA, *map(str, arguments)],
             cwd=self.folder,
@@ -74,6 +118,7 @@ class CommandTest(unittest.TestCase):
             text=True,
             errors="replace",
             check=False,
+            preexec_fn=limit and (lambda: resource.setrlimit(limit[0], (limit[1], limit[1]))),
         )
         self.assertEqual(result.returncode, status, result.stdout + result.stderr)
         return result

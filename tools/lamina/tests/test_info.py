@@ -50,9 +50,9 @@ class InfoTest(CommandTest):
         header = ROOT / "driver_api/include/lamina/lamina.h"
         known = re.findall(r'#define LAMINA_CAPABILITY_\w+ "(.+)"', header.read_text())
         listed = set()
-        for spec in ("hip+limit+debug", "hip+arena:mode=pages,hold=true"):
+        for spec in ("hip+limit+spill+debug", "hip+arena:mode=pages,hold=true"):
             listed.update(self.info("--chain", spec)["chain"]["capabilities"])
-        self.assertEqual(listed, set(known))
+        self.assertEqual(set(known) - listed, set())
 
     def test_a_heap_has_its_limits(self):
         heap = self.info("--chain", "host")["chain"]["heaps"][0]

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote
 
-from support import MIB, SAMPLE, CommandTest, event, frame, rmm_log
+from support import GIB, MIB, SAMPLE, CommandTest, Recording, event, frame, rmm_log
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 if BROWSER is None:
@@ -91,6 +91,22 @@ class PageTest(CommandTest):
         self.assertEqual(seen["frames"], [f"{text} (<stdin>:1)" for text in texts])
         self.assertEqual(seen["title"], name)
         self.assertIn(name, seen["plot_tip"])
+
+    def test_the_page_leads_with_the_answer_and_marks_the_failure(self):
+        job = Recording()
+        job.allocate(21 * GIB, [frame("<b id=planted>", "/long" * 99 + "/train.py", 4)])
+        fine = self.write(job.snapshot(), "rank0")
+        self.assertEqual(self.browse(fine)["failure_pixels"], 0)
+        job.refuse(3 * GIB, GIB, [frame("forward")])
+        seen = self.browse(fine, self.write(job.snapshot(), "rank1"))
+        self.assertEqual(seen["title"], "rank1")
+        self.assertRegex(
+            seen["first_section"],
+            r"(?s)Too large\s*The job needs more than the card has.*3 GiB at forward \(model.py:7\)"
+            r".*21 GiB<b id=planted> .*/train.py:4\).*What to do",
+        )
+        self.assertIn("(ran out)", seen["opening_moment"])
+        self.assertGreater(seen["failure_pixels"], 100)
 
     def test_a_trace_with_no_events(self):
         self.assertEqual(self.browse(self.write(rmm_log()))["classes"], [])

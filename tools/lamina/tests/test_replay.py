@@ -1,11 +1,16 @@
 """What `lamina replay` answers, and how it ends."""
 
+import gzip
 import os
 import pty
+import random
 import re
+import resource
 import subprocess
+import unittest
+from pathlib import Path
 
-from support import LAMINA, MIB, ROOT, SAMPLE, CommandTest, event, frame, rmm_log
+from support import GIB, LAMINA, MIB, ROOT, SAMPLE, CommandTest, event, frame, rmm_log
 
 # `caching` keeps the first block and cannot use it for the others.
 GROWING = rmm_log(
@@ -23,7 +28,7 @@ class ReplayTest(CommandTest):
 
     def test_footprints_are_the_drivers_peak(self):
         found = self.replay(self.trace, "--chain", "host+caching", "--chain", "host")
-        self.assert_has(found, allocations=3, peak_live_bytes=80 * MIB, recommended="host+caching")
+        self.assert_has(found, allocations=3, peak_live_bytes=80 * MIB, recommended="host")
         caching, bare = found["chains"]
         self.assert_has(
             caching, chain="host+caching", peak_footprint_bytes=144 * MIB, failed_allocations=0
@@ -61,6 +66,54 @@ class ReplayTest(CommandTest):
             [chain["peak_footprint_bytes"] for chain in found["chains"]], [2 * MIB] * 2
         )
         self.assertEqual(found["recommended"], "host+arena:mode=slabs")
+
+    def test_only_many_frees_outweigh_a_smaller_footprint(self):
+        def recommended(steps):
+            sizes = [(64 + step % 2) * MIB for step in range(steps)]
+            log = rmm_log(*((action, 1, size) for size in sizes for action in ("allocate", "free")))
+            found = self.replay(self.write(log), "--chain", "host", "--chain", "host+caching")
+            return found["recommended"]
+
+        self.assertEqual((recommended(60), recommended(600)), ("host", "host+caching"))
+
+    def test_jobs_of_a_terabyte_and_more(self):
+        chance = random.Random(1)
+        sizes = [chance.randint(1, 920 * MIB) for _ in range(2048)]
+        churn = [("allocate", i + 1, size) for i, size in enumerate(sizes)]
+        for i in chance.sample(range(2048), 1000):
+            churn += [("free", i + 1, sizes[i]), ("allocate", i + 1, chance.randint(1, 920 * MIB))]
+        for events in (churn, [("allocate", i + 1, 1024 * GIB) for i in range(10)]):
+            found = self.replay(self.write(rmm_log(*events)))
+            self.assertGreater(found["peak_live_bytes"], 900 * GIB)
+            self.assertLess(found["chains"][0]["waste"], 0.1)
+
+    def test_an_address_space_limit_is_not_the_jobs_fault(self):
+        limit = resource.RLIMIT_AS, 2 * GIB
+        if b"san_init" in Path(LAMINA).read_bytes():
+            self.skipTest("a sanitizer cannot start under the limit")
+        trace = self.write(rmm_log(("allocate", 1, 21 * GIB)))
+        for chain in ("host+arena", "host+arena:mode=slabs", "host+caching"):
+            options = ("--chain", chain, "--capacity", "22gib")
+            result = self.lamina("replay", trace, *options, status=2, limit=limit)
+            self.assertIn("address-space limit of 2 GiB (ulimit -v)", result.stderr)
+
+    def test_a_gzip_bomb_is_refused_from_a_pipe_too(self):
+        bomb = gzip.compress(rmm_log().encode() + bytes(96 * MIB))
+        command = [LAMINA, "replay", "-"]
+        result = subprocess.run(command, input=bomb, capture_output=True, check=False)
+        self.assertEqual(result.returncode, 2)
+        self.assertIn(b"expands more than the limit", result.stderr)
+
+    def test_a_size_without_a_unit_is_bytes_and_gets_a_warning(self):
+        for option, value, meant in [
+            ("--capacity", "24", "--capacity 24gib"),
+            ("--chain", "host+limit:20+arena", "limit:20gib"),
+        ]:
+            result = self.lamina("replay", self.trace, option, value, status=1)
+            self.assertIn(f"a unit is probably missing; write {meant}", result.stderr)
+        self.assertEqual(self.replay(self.trace, "--capacity", 24, status=1)["capacity_bytes"], 24)
+        result = self.lamina("replay", self.trace, "--capacity", "24b", status=1)
+        self.assertEqual(result.stderr, "")
 
     def test_device_allocator_stacks_layers_in_order(self):
         found = self.replay(
@@ -178,9 +231,21 @@ class ReplayTest(CommandTest):
             shown += os.read(ours, 4096)
         self.assertIn(b"Replaying through host 100%", shown)
 
+    @unittest.skipUnless(os.environ["LAMINA_HAS_PAGE"] == "1", "this build writes no pages")
+    def test_a_page_replaces_only_a_page(self):
+        for content in (GROWING, "<!doctype html><title>Mine</title>"):
+            other = self.write(content, "rank0")
+            self.assert_refused("not one of lamina's pages", "replay", "--html", other, self.trace)
+            self.assertEqual(other.read_text(), content)
+        page = self.write("", "page")
+        for chain in ("host+caching", "host+arena"):
+            self.lamina("replay", self.trace, "--html", page, "--chain", chain)
+            self.assertIn(chain, page.read_text())
+
     def test_bad_calls_name_the_cause(self):
         for cause, *arguments in [
             ("nosuch", "--chain", "host+nosuch"),
+            ("did you mean host+arena?", "--chain", "host,arena"),
             ("colour", "--chain", "host+arena:colour=red"),
             ("99999999tb", "--chain", "host+limit:99999999tb"),
             ("--chain", "--chain", ""),

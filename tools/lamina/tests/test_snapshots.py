@@ -5,7 +5,7 @@ import gzip
 import json
 import pickle
 
-from support import CommandTest, block, event, frame, segment
+from support import GIB, MIB, CommandTest, block, event, frame, segment
 
 BASE = 0x7F00_0000_0000
 UNWINDER = frame("torch::unwind::unwind()", "??", 0)
@@ -102,7 +102,7 @@ class SnapshotTest(CommandTest):
         snapshot = window()
         self.assertIn("not in one piece", self.lamina("replay", self.write(snapshot)).stdout)
         snapshot["device_traces"][0][5]["size"] = 5801
-        self.assertIn("more than any allocator", self.lamina("replay", self.write(snapshot)).stdout)
+        self.assertIn("1 B more than the", self.lamina("replay", self.write(snapshot)).stdout)
 
     def test_the_old_layout(self):
         def old(size, state, real_size):
@@ -131,6 +131,47 @@ class SnapshotTest(CommandTest):
         self.assert_has(self.read(snapshot, "--device", 3), device=3, peak_live_bytes=20)
         del snapshot["segments"][1]
         self.assert_has(self.read(snapshot), device=1, peak_live_bytes=10)
+
+    def test_the_choice_of_devices_says_what_each_holds_and_which_ran_out(self):
+        oom = {"action": "oom", "size": 5 * MIB, "device_free": 0}
+        segments = [segment([block(BASE, (1 + device) * MIB)], device) for device in (0, 1)]
+        self.refuse(
+            "device 0: 1.0 MiB live at the peak, 1.0 MiB reserved\n"
+            "  device 1: 2.0 MiB live at the peak, 2.0 MiB reserved; it ran out on a request for 5",
+            {"segments": segments, "device_traces": [[], [oom]]},
+        )
+
+    def test_a_snapshot_taken_on_lamina_has_the_true_peak(self):
+        work = [event("alloc", BASE + GIB, 8 * MIB), event("free_completed", BASE + GIB, 8 * MIB)]
+        covering = [event("segment_unmap", BASE + GIB, 8 * MIB)]
+
+        def reserved(history, at_the_end):
+            segments = [segment([block(BASE, at_the_end, "inactive")])]
+            snapshot = {"segments": segments, "device_traces": [history + covering]}
+            return self.read(snapshot)["recorded_peak_reserved_bytes"]
+
+        marks = [event("snapshot", size * MIB, 0) for size in (0, 10, 2)]
+        self.assertEqual(reserved([marks[0], *work, *marks[1:]], 2 * MIB), 10 * MIB)
+        # Release 0.1.0 wrote no marks, so only what it still held at the end is known.
+        self.assertEqual(reserved([*work, marks[0]], 8 * MIB), 8 * MIB)
+        self.assertIsNone(reserved([*work, marks[0]], 2 * MIB))
+
+    def stack(self, *frames):
+        self.path = self.write({"segments": [], "device_traces": [[event("alloc", 1, 8, frames)]]})
+        return self.replay_one(self.path, "--chain", "host")["stacks_at_peak"][0]["stack"]
+
+    def test_laminas_own_frames_are_left_out(self):
+        names = ["gather()", "lamina::pytorch::Device::allocate(long)", "MulBackward::apply()"]
+        self.assertEqual(self.stack(*(frame(n, "??", 0) for n in names)), ["MulBackward::apply"])
+        ours = frame("allocate", "/venv/site-packages/lamina/_chain.py")
+        self.assertEqual(self.stack(ours, frame("f", "/me/lamina/a.py")), ["f (/me/lamina/a.py:7)"])
+
+    def test_long_paths_and_deep_stacks_keep_their_ends(self):
+        (shown,) = self.stack(frame("forward", "/très-long" * 60 + "/model.py", 42))
+        self.assertRegex(shown, r"^forward \(\.\.\.[^\ufffd]*/model\.py:42\)$")
+        self.assertIn("/model.py:42)", self.lamina("replay", self.path).stdout)
+        deep = self.stack(*(frame("f", line=line) for line in range(1, 200)))
+        self.assertEqual((deep[0], deep[-1]), ("f (model.py:1)", "f (model.py:199)"))
 
     def test_any_global_is_refused(self):
         for protocol in (2, 4):

@@ -41,7 +41,28 @@ struct RecordedFailure {
   Moment moment = 0;
   uint64_t size = 0;
   uint64_t live_bytes = 0;
-  std::optional<uint64_t> device_free_bytes;
+  uint32_t stack = 0;
+  // What the file says of that moment.
+  std::optional<uint64_t> device_free_bytes;  // or what was left of the budget
+  std::optional<uint64_t> device_bytes;
+  std::optional<uint64_t> budget_bytes;
+  std::optional<uint64_t> process_bytes;
+  bool in_capture = false;
+  // The job did not go on after it. Only the last failure can be, and only then is the rest set.
+  bool is_fatal = false;
+  uint16_t stream = 0;
+  uint64_t idle_in_pools = 0;
+  uint64_t idle_on_other_streams = 0;
+};
+
+// A private pool, such as a graph's, keeps what it has held. From `moment` on this one holds at
+// least `bytes`; with 0 it gives back what is idle.
+struct PoolChange {
+  Moment moment;
+  uint32_t pool;
+  uint64_t bytes;
+
+  bool operator==(const PoolChange&) const = default;
 };
 
 // What the original allocator held from the device, from `moment` on.
@@ -60,7 +81,11 @@ struct Trace {
   // Starts with one allocation for each block that was live before the recording.
   std::vector<Event> events;
   uint32_t slot_count = 0;
-  uint32_t stream_count = 0;
+  uint32_t stream_count = 0;  // a stream counts once more for each pool that it uses
+  uint32_t recorded_streams = 0;
+  std::vector<uint32_t> stream_pools;  // by stream: its pool, counted from 1, or else 0
+  std::vector<PoolChange> pool_changes;
+  bool recorded_on_lamina = false;
 
   uint64_t allocations = 0;  // recorded ones, those of no bytes included
   uint64_t frees = 0;
@@ -81,6 +106,9 @@ struct Trace {
   std::vector<uint32_t> live_at(Moment moment) const;
   std::optional<uint64_t> reserved_at(Moment moment) const;
   std::optional<uint64_t> peak_reserved() const;
+  const RecordedFailure* fatal_failure() const {
+    return !failures.empty() && failures.back().is_fatal ? &failures.back() : nullptr;
+  }
 };
 
 struct ReadOptions {
@@ -95,5 +123,7 @@ Trace read_trace(const std::string& path, const ReadOptions& options = {});
 
 // Text from a file, made safe for a terminal and cut to about `most` bytes.
 std::string printable(std::string_view text, size_t most = 60);
+// The same, but the start is cut, as suits a path.
+std::string printable_end(std::string_view text, size_t most);
 
 }  // namespace lamina::traces

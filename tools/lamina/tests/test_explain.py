@@ -1,0 +1,65 @@
+"""The report that a program leaves when it runs out of memory with LAMINA_EXPLAIN set."""
+
+import os
+import pickle
+import subprocess
+
+from support import GIB, LAMINA, MIB, CommandTest
+
+
+class ExplainTest(CommandTest):
+    def run_job(self, way, chain="host+limit:1gib+arena", command=LAMINA):
+        environment = {
+            "LAMINA_CHAIN": chain,
+            "LAMINA_EXPLAIN": str(self.folder),
+            "LAMINA_EXPLAIN_COMMAND": command,
+            "RANK": "2",
+        }
+        self.job = subprocess.run(
+            [os.environ["LAMINA_DOOMED_JOB"], way],
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        (self.snapshot,) = self.folder.glob("lamina-oom.rank2.*.dev0.pickle")
+        self.assertLessEqual(len(list(self.folder.iterdir())), 2)
+        self.assertIn(str(self.snapshot), self.job.stderr)
+        self.trace = self.replay_one(self.snapshot, "--chain", "host+arena")
+        self.assertEqual(self.trace["warnings"][1:], [])
+        return self.trace["verdict"]
+
+    def test_a_leak_is_named_in_the_error_itself(self):
+        verdict = self.run_job("leak")
+        self.assert_has(verdict, cause="growth", room_bytes=GIB, live_bytes=GIB)
+        self.assertIn("keep_a_block", verdict["holders"][0]["line"])
+        self.assertRegex(self.job.stdout, r"(?s)Something grows.*keep_a_block.*budget is 1 GiB")
+        self.assertEqual(self.trace["recorded_peak_reserved_bytes"], GIB)
+
+    def test_the_page_is_written_and_python_reads_the_history(self):
+        self.run_job("leak")
+        if os.environ["LAMINA_HAS_PAGE"] == "1":
+            page = self.snapshot.with_suffix(".html")
+            self.assertIn(f"Report: {page}", self.job.stdout)
+            self.assertIn("Something grows", page.read_text())
+        (history,) = pickle.loads(self.snapshot.read_bytes())["device_traces"]
+        self.assert_has(history[-2], action="oom", size=64 * MIB, budget=GIB)
+
+    def test_a_pools_blocks_count_and_its_slabs_do_not(self):
+        for mode in ("pages", "slabs"):
+            with self.subTest(mode):
+                verdict = self.run_job(mode, f"host+limit:1gib+arena:mode={mode}")
+                self.assert_has(verdict, cause="graph_pools", live_bytes=0, idle_bytes=768 * MIB)
+                self.assert_has(self.trace, allocations=1, needed_bytes=1280 * MIB)
+                for file in self.folder.iterdir():
+                    file.unlink()
+
+    def test_a_job_that_retries_leaves_one_report_of_its_last_refusal(self):
+        self.assertEqual(self.run_job("retry")["request_bytes"], 2 * GIB + 1)
+        self.assertEqual(self.job.stderr.count("lamina: out of memory"), 2)
+
+    def test_blocks_that_are_older_than_the_history_or_past_its_limit_still_count(self):
+        verdict = self.run_job("long", command="true")
+        self.assertEqual(verdict["live_bytes"], 64 * MIB + 160_000 * 256)
+        self.assertIn("keep_a_block", verdict["holders"][0]["line"])
+        self.assertLess(self.trace["allocations"], 1 << 18)
