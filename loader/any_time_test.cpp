@@ -5,6 +5,7 @@
 #include <lamina_test/background.hpp>
 #include <lamina_test/failure.hpp>
 #include <lamina_test/hooks.hpp>
+#include <lamina_test/stall.hpp>
 #include <latch>
 
 namespace lamina::test {
@@ -115,6 +116,8 @@ TEST_F(AnyTime, AChildCanUseStreamsWhoseLocksWereHeld) {
   const Stream first = chain.create_stream();
   const Stream second = chain.create_stream();
   BorrowedStream borrowed(chain.get(), handles[0]);
+  // Only a busy stream needs an event, whose memory is where the second call stops.
+  const Stall stall(first.get());
 
   const std::vector<std::function<void()>> calls = {[&] { chain.register_stream(handles[1]); },
                                                     [&] { second.wait_for(first); }};

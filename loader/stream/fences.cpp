@@ -22,9 +22,11 @@ lamina_status_t order(Stream& stream, uint64_t epoch, Stream* waiter) {
   if (waiter != nullptr && timeline.is_awaited_by(*waiter, epoch)) return LAMINA_OK;
   const StreamPin pin(&stream);
   if (!pin) return LAMINA_NOT_READY;
+  // Asking first keeps idle streams idle, so that frees which need them idle can go ahead.
+  const lamina_status_t status = timeline.poll(stream.native, epoch);
   // Another driver's stream cannot wait for this one's events.
-  if (waiter == nullptr || &waiter->table != &stream.table) {
-    return timeline.poll(stream.native, epoch);
+  if (status != LAMINA_NOT_READY || waiter == nullptr || &waiter->table != &stream.table) {
+    return status;
   }
   return timeline.enqueue_wait(stream.native, epoch, *waiter);
 }

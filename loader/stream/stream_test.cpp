@@ -39,6 +39,13 @@ TEST_F(Fences, OneDeviceWaitCoversEveryEarlierFence) {
   EXPECT_EQ(chain_.info().host_waits, 0U);
 }
 
+TEST_F(Fences, AnIdleStreamNeedsNoDeviceWait) {
+  const lamina_fence_t fence = api().fence_mark(first_.get());
+  EXPECT_EQ(api().fence_order(fence, second_.get()), LAMINA_OK);
+  EXPECT_EQ(api().fence_precedes(fence, LAMINA_HOST_STREAM), 1U);
+  EXPECT_EQ(chain_.info().device_waits, 0U);
+}
+
 TEST_F(Fences, AnOldOnePassesWhileNewerOnesKeepComing) {
   Stall early_work(first_.get());
   const lamina_fence_t early = api().fence_mark(first_.get());

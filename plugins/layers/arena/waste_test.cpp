@@ -71,8 +71,6 @@ TEST_P(KnownWaste, AServerWithAStreamForEachRequest) {
   open_streams(32);
   std::mt19937_64 random(1);
   for (int request = 0; request < 500; ++request) {
-    // With room to spare, an outgrown slab goes back only while the other streams are idle.
-    if (GetParam() == std::string_view("slabs")) driver_.synchronize();
     add(16 * kMiB + random() % (496 * kMiB), random() % streams_.size());
     if (live_.size() > 8) remove(random() % 8);
   }
