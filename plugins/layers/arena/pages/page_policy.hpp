@@ -57,7 +57,6 @@ class PagePolicy {
   }
   void note_held(uint64_t held) { peak_held_ = std::max(peak_held_, held); }
   void note_running_out() { has_run_out_ = true; }
-  void note_trim() { debt_ = 0; }
 
   // The heap moves pages for as long as that is rare. The deeper its debt of moves, the more of the
   // stated slack it may grow into instead.
@@ -89,7 +88,7 @@ class PagePolicy {
  private:
   static constexpr uint64_t kFinePage = 2 * kMiB;
   static constexpr uint64_t kCoarsePage = 8 * kMiB;
-  static constexpr uint64_t kLargestRegrownPage = 64 * kMiB;
+  static constexpr uint64_t kLargestLoosePage = 64 * kMiB;
   static constexpr uint64_t kLargestPage = 256 * kMiB;
   static constexpr uint64_t kLeastCoarsePages = 8;
   static constexpr uint64_t kPagesLackedByGoodFit = 4;
@@ -109,6 +108,7 @@ class PagePolicy {
   static constexpr uint64_t kEndPagesPerPeak = 1024;
   static constexpr uint64_t kInnerPagesPerPeak = 160;
   static constexpr uint64_t kRegrownPagesPerPeak = 192;
+  static constexpr uint64_t kIndebtedPagesPerPeak = 64;
 
   PageTerms sizes(uint64_t size, RangeKind kind, uint64_t held, uint64_t peak) const {
     const uint64_t slot = slot_size(kind);
@@ -117,12 +117,15 @@ class PagePolicy {
     const auto page = [&](uint64_t bytes) {
       return std::clamp(std::bit_floor(bytes), coarse_, std::max(coarse_, kLargestPage));
     };
-    // Well below its earlier peak, as after a trim, the heap can round up without setting a new
-    // one.
-    const bool regrows = !has_run_out_ && held + size < peak_held_ - peak_held_ / 10;
-    const uint64_t smallest =
-        page(regrows ? std::min(peak / kRegrownPagesPerPeak, kLargestRegrownPage)
-                     : peak / kEndPagesPerPeak);
+    uint64_t end_page = peak / kEndPagesPerPeak;
+    if (!has_run_out_ && debt_ > kFreeRemaps * kRequestsPerRemap) {
+      // The heap is growing into its slack anyway, and larger pages take fewer moves.
+      end_page = std::min(peak / kIndebtedPagesPerPeak, kLargestLoosePage);
+    } else if (!has_run_out_ && held + size < peak_held_ - peak_held_ / 10) {
+      // Well below its earlier peak, as after a trim, rounding up sets no new one.
+      end_page = std::min(peak / kRegrownPagesPerPeak, kLargestLoosePage);
+    }
+    const uint64_t smallest = page(end_page);
     return {smallest, std::max(smallest, page(std::min(peak / kInnerPagesPerPeak, size)))};
   }
 

@@ -336,7 +336,6 @@ lamina_status_t PagedHeap::release_idle(uint64_t target_bytes) {
     keep_first(status, store_.trim(stream, target_bytes));
     lock.lock();
   }
-  policy_.note_trim();
   detoured_bytes_ = 0;
   lock.unlock();
   keep_first(status, release_unused_ranges(nullptr));
