@@ -1,17 +1,15 @@
 #include "sharing.hpp"
 
-#include <poll.h>
 #include <sys/un.h>
 
-#include <lamina/sharing.hpp>
 #include <optional>
 
 namespace lamina::pytorch {
 namespace {
 
-constexpr std::array<char, 8> kMagic = {'l', 'a', 'm', 'i', 'n', 'a', '2'};
+constexpr std::array<char, 8> kMagic = {'l', 'a', 'm', 'i', 'n', 'a', '3'};
 constexpr std::chrono::milliseconds kRetryAfter{10};
-constexpr int kKeepAheadMs = 100;
+constexpr size_t kLongestRun = 32;
 constexpr timeval kPatience{.tv_sec = 10};
 
 struct Ticket {
@@ -19,11 +17,19 @@ struct Ticket {
   Secret server{};  // names the socket
   Secret offer{};
   uint64_t device = 0;
-  uint64_t lead = 0;  // from the start of the offer's memory to the bytes that are exported
 };
 
-// Comes before the pieces, and is empty if they follow.
-using Refusal = std::array<char, 512>;
+struct Question {
+  Ticket ticket;
+  uint64_t most_offers = 1;
+};
+
+// The run's pieces follow, unless there is a refusal.
+struct Answer {
+  std::array<char, 512> refusal;
+  uint64_t member_count;
+  std::array<Offers::Run::Member, kLongestRun> members;
+};
 
 std::string as_text(const Ticket& ticket) {
   return {reinterpret_cast<const char*>(&ticket), sizeof(ticket)};
@@ -47,35 +53,50 @@ bool is_same_user(int connection) {
          peer.uid == geteuid();
 }
 
+template <class Message>
+bool receive(int connection, Message& out) {
+  return TEMP_FAILURE_RETRY(recv(connection, &out, sizeof(out), 0)) == sizeof(out);
+}
+
 // Answers on a thread of its own, for the life of the process.
 class ExportServer {
  public:
-  ExportServer() : name_(make_secret()) {
-    std::optional<Descriptor> bound = open_socket(name_, &bind);
-    if (!bound || listen(bound->get(), SOMAXCONN) != 0) throw_system_failure("opening a socket");
-    // A forked child's copy would keep receivers waiting after this process has gone.
-    static const int listener = bound->release();
-    pthread_atfork(nullptr, nullptr, [] {
-      if (static bool closed = false; !std::exchange(closed, true)) close(listener);
-    });
-    std::thread([this] { serve(listener); }).detach();
+  static ExportServer& get() {
+    static ExportServer& server = *new ExportServer;
+    return server;
   }
 
   Ticket issue(Device& device, const Offers::Offer& offer) {
-    devices_.at(device.index()) = &device;
-    return {.server = name_,
-            .offer = offer.secret,
-            .device = static_cast<uint64_t>(device.index()),
-            .lead = offer.span.offset - Offers::start_of(offer.span)};
+    const std::lock_guard lock(mutex_);
+    devices_[device.index()] = &device;
+    return {
+        .server = name_, .offer = offer.secret, .device = static_cast<uint64_t>(device.index())};
   }
 
  private:
-  [[noreturn]] void serve(int listener) {
+  ExportServer() : name_(make_secret()), listener_(open_socket(name_, &bind)) {
+    if (!listener_ || listen(listener_->get(), SOMAXCONN) != 0) {
+      throw_system_failure("opening a socket");
+    }
+    pthread_atfork([] { get().before_fork(); }, [] { get().after_fork(false); },
+                   [] { get().after_fork(true); });
+    std::thread([this] { serve(); }).detach();
+  }
+
+  void before_fork() {
+    mutex_.lock();
+    for (const auto& [index, device] : devices_) device->offers().before_fork();
+  }
+  void after_fork(bool is_child) {
+    // The child's copy would keep receivers waiting after this process has gone.
+    if (is_child) listener_.reset();
+    for (const auto& [index, device] : devices_) device->offers().after_fork(is_child);
+    mutex_.unlock();
+  }
+
+  [[noreturn]] void serve() {
     for (;;) {
-      // Descriptors keep their pages from the device, so those that nobody comes for are closed.
-      pollfd waiting{.fd = listener, .events = POLLIN};
-      if (ahead_ && poll(&waiting, 1, kKeepAheadMs) == 0) ahead_.reset();
-      const Descriptor connection(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
+      const Descriptor connection(accept4(listener_->get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (connection.get() < 0) {
         // Nothing announces that a descriptor has come free, and a retry at once would spin.
         if (errno == EMFILE || errno == ENFILE) std::this_thread::sleep_for(kRetryAfter);
@@ -89,68 +110,88 @@ class ExportServer {
     for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
       setsockopt(connection, SOL_SOCKET, direction, &kPatience, sizeof(kPatience));
     }
-    Ticket ticket;
-    if (TEMP_FAILURE_RETRY(recv(connection, &ticket, sizeof(ticket), 0)) != sizeof(ticket)) return;
-    Device* device = ticket.device < devices_.size() ? devices_[ticket.device].load() : nullptr;
-    const auto offer = device != nullptr ? device->offers().find(ticket.offer) : std::nullopt;
-    std::optional<Export> shared = std::exchange(ahead_, std::nullopt);
-    Refusal refusal{};
+    Question question;
+    if (!receive(connection, question)) return;
+    std::shared_ptr<const Offers::Run> run;
+    Answer answer{};
     const lamina_status_t status = guard([&] {
-      if (!offer) throw Error(LAMINA_NOT_FOUND, "the handle is stale: its tensor has been freed");
-      if (shared && shared->offer == ticket.offer) return;
-      shared.reset();
-      shared = Export{ticket.offer, Shared::of(device->chain(), offer->span)};
+      const std::lock_guard lock(mutex_);
+      Device& device = *devices_.at(question.ticket.device);
+      run = device.offers().export_run(device.chain(), question.ticket.offer,
+                                       std::min(question.most_offers, kLongestRun));
     });
-    if (status != LAMINA_OK) {
-      std::string_view(api().last_error()).copy(refusal.data(), refusal.size() - 1);
+    if (status == LAMINA_OK) {
+      answer.member_count = run->members.size();
+      std::copy(run->members.begin(), run->members.end(), answer.members.begin());
+    } else {
+      std::string_view(api().last_error()).copy(answer.refusal.data(), answer.refusal.size() - 1);
     }
-    send(connection, refusal.data(), refusal.size(), MSG_NOSIGNAL);
-    if (status != LAMINA_OK) return;
-    shared->pieces.send(connection);
-    shared.reset();
-
-    // Tensors mostly arrive in the order of their sending, so the next one can be exported while
-    // the receiver maps this one.
-    if (const auto next = device->offers().find(offer->next)) {
-      ahead_ = Export{offer->next, Shared::of(device->chain(), next->span)};
-    }
+    send(connection, &answer, sizeof(answer), MSG_NOSIGNAL);
+    if (run) run->pieces.send(connection);
   }
 
-  struct Export {
-    Secret offer;
-    Shared pieces;
-  };
-
-  Secret name_;
-  std::optional<Export> ahead_;  // only the serving thread touches it
-  std::array<std::atomic<Device*>, kMostDevices> devices_{};
+  const Secret name_;
+  std::optional<Descriptor> listener_;
+  std::mutex mutex_;  // protects `devices_`
+  std::map<uint64_t, Device*> devices_;
 };
 
-std::shared_ptr<void> import_offer(const std::string& text, const Chain& chain) {
-  Ticket ticket{.magic = {}};
-  if (text.size() == sizeof(ticket)) text.copy(reinterpret_cast<char*>(&ticket), sizeof(ticket));
-  TORCH_CHECK(ticket.magic == kMagic, "Lamina: this tensor's handle is foreign or truncated; ",
-              "the process that sends it must use Lamina too");
-  const std::optional<Descriptor> connection = open_socket(ticket.server, &connect);
-  Refusal refusal{};
+std::shared_ptr<Buffer> import_run(const Question& question, const Chain& chain, Answer& out) {
+  const std::optional<Descriptor> connection = open_socket(question.ticket.server, &connect);
   TORCH_CHECK(connection && is_same_user(connection->get()) &&
-                  send(connection->get(), &ticket, sizeof(ticket), MSG_NOSIGNAL) > 0 &&
-                  TEMP_FAILURE_RETRY(recv(connection->get(), &refusal, sizeof(refusal) - 1, 0)) > 0,
+                  send(connection->get(), &question, sizeof(question), MSG_NOSIGNAL) > 0 &&
+                  receive(connection->get(), out),
               "Lamina: the process that sent this tensor does not answer; it must still be ",
               "running, as the same user and in the same network namespace");
-  TORCH_CHECK(refusal[0] == '\0', "Lamina: ", refusal.data());
-  const auto buffer =
-      std::make_shared<Buffer>(Shared::receive(connection->get()).import_into(chain));
+  TORCH_CHECK(out.refusal[0] == '\0', "Lamina: ", out.refusal.data());
+  auto buffer = std::make_shared<Buffer>(Shared::receive(connection->get()).import_into(chain));
   // PyTorch lets go of the mapping before it waits for its kernels. The per-thread stream is never
   // registered, so with that as a user the unmapping waits for the whole device.
   buffer->use_on(BorrowedStream(chain.get(), LAMINA_VENDOR(StreamPerThread)).get());
-  return {buffer, reinterpret_cast<void*>(buffer->info().device_address - ticket.lead)};
+  return buffer;
 }
+
+// What this process has mapped of others' offers. `mutex_` protects the members.
+class Imports {
+ public:
+  std::shared_ptr<void> redeem(const Ticket& ticket, const Chain& chain) {
+    std::unique_lock lock(mutex_);
+    if (std::shared_ptr<void> known = mapped_[{chain.get(), ticket.offer}].lock()) return known;
+    // A receiver that keeps what it gets will want the neighbours too. One that drops each tensor
+    // before the next would only map them again and again.
+    run_length_ = latest_.expired() ? 1 : std::min(2 * run_length_, kLongestRun);
+    const Question question{ticket, run_length_};
+    lock.unlock();
+    Answer answer{};
+    const std::shared_ptr<Buffer> run = import_run(question, chain, answer);
+    const auto at = [&](uint64_t offset) {
+      return std::shared_ptr<void>(run,
+                                   reinterpret_cast<void*>(run->info().device_address + offset));
+    };
+    lock.lock();
+    latest_ = run;
+    for (const auto& [secret, offset] : std::span(answer.members).first(answer.member_count)) {
+      std::weak_ptr<void>& entry = mapped_[{chain.get(), secret}];
+      if (entry.expired()) entry = at(offset);
+    }
+    if (mapped_.size() > size_to_sweep_) {
+      std::erase_if(mapped_, [](const auto& entry) { return entry.second.expired(); });
+      size_to_sweep_ = 2 * mapped_.size();
+    }
+    return at(0);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<lamina_chain_t*, Secret>, std::weak_ptr<void>> mapped_;
+  size_t size_to_sweep_ = 0;
+  std::weak_ptr<Buffer> latest_;
+  size_t run_length_ = 1;
+};
 
 }  // namespace
 
 SharedBlock offer_to_other_processes(Device& device, void* address) {
-  static ExportServer& server = *new ExportServer;
   lamina_span_t span{};
   Offers::Offer offer{};
   device.with_allocation(address, [&](Allocation& allocation) {
@@ -166,28 +207,18 @@ SharedBlock offer_to_other_processes(Device& device, void* address) {
     Shared::of(device.chain(), slice(span, 0, 1));
     device.offers().have_been_exported = true;
   }
-  return {as_text(server.issue(device, offer)),
+  return {as_text(ExportServer::get().issue(device, offer)),
           static_cast<ptrdiff_t>(span.offset - Offers::start_of(span))};
 }
 
-std::shared_ptr<void> redeem(const std::string& ticket, const Chain& chain) {
+std::shared_ptr<void> redeem(const std::string& text, const Chain& chain) {
   // Never destroyed, since static destructors free tensors too.
-  static auto& mutex = *new std::mutex;
-  static auto& mapped = *new std::map<std::pair<lamina_chain_t*, std::string>, std::weak_ptr<void>>;
-  static size_t size_to_sweep = 0;
-
-  const std::pair key(chain.get(), ticket);
-  std::unique_lock lock(mutex);
-  if (std::shared_ptr<void> known = mapped[key].lock()) return known;
-  lock.unlock();
-  std::shared_ptr<void> memory = import_offer(ticket, chain);
-  lock.lock();
-  mapped[key] = memory;
-  if (mapped.size() > size_to_sweep) {
-    std::erase_if(mapped, [](const auto& entry) { return entry.second.expired(); });
-    size_to_sweep = 2 * mapped.size();
-  }
-  return memory;
+  static Imports& imports = *new Imports;
+  Ticket ticket{.magic = {}};
+  if (text.size() == sizeof(ticket)) text.copy(reinterpret_cast<char*>(&ticket), sizeof(ticket));
+  TORCH_CHECK(ticket.magic == kMagic, "Lamina: this tensor's handle is foreign or truncated; ",
+              "the process that sends it must use Lamina too");
+  return imports.redeem(ticket, chain);
 }
 
 }  // namespace lamina::pytorch

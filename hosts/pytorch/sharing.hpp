@@ -13,8 +13,8 @@ struct SharedBlock {
 
 SharedBlock offer_to_other_processes(Device& device, void* address);
 
-// Maps the memory, until each result for that ticket has gone and the device has finished the work
-// queued by then.
-std::shared_ptr<void> redeem(const std::string& ticket, const Chain& chain);
+// Maps the memory, perhaps with its neighbours. It stays mapped until each result for any of them
+// has gone, and the device has finished the work queued by then.
+std::shared_ptr<void> redeem(const std::string& text, const Chain& chain);
 
 }  // namespace lamina::pytorch
