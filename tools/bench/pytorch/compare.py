@@ -1,7 +1,8 @@
 """Runs real jobs on Lamina, beside PyTorch's default allocator and its expandable segments.
 
 A job's three processes share the GPU, which needs about 80 GB. After a pass each to warm up, they
-take turns at timed passes over the same shapes, of which the median counts.
+take turns at timed passes over the same shapes, of which the median counts. The first pass is
+shown too where each has the card to itself for it.
 """
 
 import argparse
@@ -22,8 +23,14 @@ import lamina.torch
 
 MODES = ("default", "expandable", "lamina")
 ALL = JOBS | HABITS
-# Together, the three would not fit the card.
-WARM_UP_IN_TURN = ("embed_sorted_corpus", "release_60_gib", "stream_for_each_request")
+# Together the three would not fit the card, or a user's first pass is often the only one.
+WARM_UP_IN_TURN = (
+    "embed_sorted_corpus",
+    "release_60_gib",
+    "send_13_gib",
+    "send_448_small",
+    "stream_for_each_request",
+)
 
 
 class Measure(NamedTuple):
@@ -66,9 +73,7 @@ def compare(job: str, chain: str | None, rounds: int) -> dict[str, list[Measure]
             workers[mode].send(True)
             if job in WARM_UP_IN_TURN:
                 workers[mode].poll(None)
-        for worker in workers.values():
-            worker.recv()
-        passes: dict[str, list[Measure]] = {mode: [] for mode in MODES}
+        passes = {mode: [worker.recv()] for mode, worker in workers.items()}
         for turn in range(rounds):
             for mode in MODES if turn % 2 == 0 else reversed(MODES):
                 workers[mode].send(True)
@@ -84,13 +89,14 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="also print every pass")
     options = parser.parse_args()
 
-    print(f"{'job':25}{'allocator':12}{'live MiB':>10}{'reserved MiB':>14}{'ms/step':>10}")
+    print(f"{'job':25}{'allocator':12}  live MiB  reserved MiB   ms/step  first pass")
     for job in options.job or ALL:
         passes = compare(job, options.chain, options.rounds)
-        for mode, measures in passes.items():
+        for mode, (first, *measures) in passes.items():
             _, live, reserved = measures[-1]
             step_ms = statistics.median(measure.step_ms for measure in measures)
-            print(f"{job:25}{mode:12}{live:10.0f}{reserved:14.0f}{step_ms:10.3f}", flush=True)
+            cold = f"{first.step_ms:12.3f}" if job in WARM_UP_IN_TURN else ""
+            print(f"{job:25}{mode:12}{live:10.0f}{reserved:14.0f}{step_ms:10.3f}{cold}", flush=True)
         if options.json:
             print(json.dumps({job: passes}), flush=True)
 

@@ -47,7 +47,7 @@ def neox_sampling() -> None:
 
 
 def wav2vec_train() -> None:
-    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config())
+    model = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config()).cuda()
 
     def loss() -> torch.Tensor:
         return model(torch.rand(8, random.randint(32_000, 200_000))).last_hidden_state.mean()
