@@ -7,7 +7,7 @@ namespace lamina::test {
 
 inline constexpr std::array kLayers = {
     "caching", "arena:mode=pages",     "arena:mode=slabs", "limit:1gib",
-    "debug",   "trace:file=/dev/null", "mempool",
+    "debug",   "trace:file=/dev/null", "mempool",          "region",
 };
 
 }  // namespace lamina::test
