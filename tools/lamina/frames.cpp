@@ -54,6 +54,9 @@ std::string users_script(const traces::Stack& stack) {
 
 std::span<const std::string> call_into_model(const traces::Stack& stack) {
   const auto call = std::find_if(stack.rbegin(), stack.rend(), [](const std::string& frame) {
+    // Users also give this name to a whole step of their loop.
+    if (function_of(frame) == "step")
+      return place_of(frame).find("optim") != std::string_view::npos;
     // A forked process does all its work beneath an `__init__`.
     if (place_of(frame).find("/multiprocessing/") != std::string_view::npos) return false;
     return std::count(kModelFunctions.begin(), kModelFunctions.end(), function_of(frame)) != 0;

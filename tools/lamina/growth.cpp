@@ -18,7 +18,7 @@ constexpr uint64_t kLeastModelCalls = 3;
 constexpr uint64_t kLeastRepeats = 6;
 constexpr uint64_t kLeastRepeatsWithoutStack = 16;
 // Without stacks, only this tells steps from layers: a step frees far more than it leaves behind.
-constexpr uint64_t kLeastFreedPerKeptByte = 4;
+constexpr uint64_t kLeastFreedPerKeptByte = 16;
 
 // By stack: a number for its call into the model, or 0 if it is in none.
 std::vector<uint32_t> number_calls(const Trace& trace) {
@@ -46,11 +46,13 @@ struct Run {
   uint64_t steps = 0;
   Moment first = 0;
   Moment last = 0;
+  Moment longest_gap = 0;
 
   void extend(Moment now) {
-    if (steps++ == 0) first = now;
-    last = now;
+    if (steps++ == 0) first = last = now;
+    longest_gap = std::max(longest_gap, now - std::exchange(last, now));
   }
+  bool is_steady() const { return longest_gap <= (last - first) / 4; }
   bool lasts_until(Moment moment, uint64_t least_steps) const {
     return steps >= least_steps && moment - last <= 3 * (last - first) / (steps - 1);
   }
@@ -148,6 +150,7 @@ class Scan {
     if (site.stack != 0) return history.keeping.lasts_until(moment_, kLeastRepeats);
     const uint64_t kept = live_ - std::min(live_, history.live_before_keeping);
     return history.keeping.lasts_until(moment_, kLeastRepeatsWithoutStack) &&
+           history.keeping.is_steady() &&
            (freed_ - history.freed_before_keeping) / kLeastFreedPerKeptByte >= kept;
   }
 

@@ -35,8 +35,7 @@ Value Document::store_text(std::string_view text) {
 Value Document::store(const Draft& draft) {
   if (draft.stored) return *draft.stored;
   if (draft.kind == Kind::kNumber) {
-    const auto* bytes = reinterpret_cast<const char*>(&draft.number);
-    return intern(Kind::kNumber, {bytes, draft.number != 0 ? sizeof(draft.number) : 0}, 0);
+    return intern(Kind::kNumber, std::to_string(draft.number), 0);
   }
   if (draft.kind != Kind::kList && draft.kind != Kind::kDict) return kOther;
   if (draft.depth >= kMaxNesting) refuse_deep_nesting();

@@ -12,7 +12,7 @@
 
 namespace lamina::traces {
 
-// A stored text, list or dict, or a number in a list.
+// A stored text, list or dict, or a number in a list, whose text is its digits.
 using Value = uint32_t;
 
 // kOther is null, and whatever else is no text, container or whole number from 0 to 2^64.
@@ -54,9 +54,6 @@ class Document {
   void seal() { slots_ = std::vector<uint32_t>(); }
 
   Kind kind(Value value) const { return nodes_[value].kind; }
-  bool is_nonzero(Value value) const {
-    return kind(value) == Kind::kNumber && !text(value).empty();
-  }
   std::string_view text(Value value) const;
   std::span<const Value> items(Value list) const;
   std::optional<Field> find(Value dict, Value key) const;

@@ -1,7 +1,6 @@
 // Which private pool, such as a graph's, each part of a PyTorch snapshot belongs to.
 #pragma once
 
-#include <algorithm>
 #include <map>
 
 #include "snapshot_record.hpp"
@@ -39,25 +38,26 @@ class SnapshotPools {
   }
 
  private:
+  static constexpr size_t kMostDigits = 20;
+
   struct Range {
     uint64_t size = 0;
     uint32_t pool = 0;
     size_t since = 0;
   };
 
-  // An id is a pair of numbers, and the document stores equal lists once.
+  // An id is a pair of numbers, which JSON may have as text.
   uint32_t number(const Record& record, Key key) {
-    const std::span<const Value> id = record.list_or_none(key);
-    if (std::none_of(id.begin(), id.end(),
-                     [&](Value part) { return document_.is_nonzero(part); })) {
-      return 0;
-    }
-    const auto next = static_cast<uint32_t>(numbers_.size() + 1);
-    return numbers_.try_emplace(record.field(key).value(), next).first->second;
+    const std::span<const Value> parts = record.list_or_none(key);
+    if (parts.size() > 2) record.reject(key, "is not a pair of numbers");
+    std::string id;
+    for (const Value part : parts) id.append(document_.text(part).substr(0, kMostDigits)) += ',';
+    if (id.find_first_not_of("0,") == std::string::npos) return 0;
+    return numbers_.try_emplace(id, static_cast<uint32_t>(numbers_.size() + 1)).first->second;
   }
 
   const Document& document_;
-  std::map<Value, uint32_t> numbers_;
+  std::map<std::string, uint32_t> numbers_;
   std::map<uint64_t, Range> ranges_;
 };
 

@@ -73,7 +73,7 @@ class PageTest(CommandTest):
             background="rgb(14, 17, 23)",
             files=[str(first), str(second)],
             failures=["host+arena failed first at event 2"],
-            opening_moment="event 1: 8 MiB live",
+            opening_moment="event 1: 8 MiB live (ran out)",
             last_title="rank1",
         )
 

@@ -131,6 +131,12 @@ class VerdictTest(CommandTest):
                 self.assertIsNone(self.verdict(job, "--capacity", "20gib"))
                 self.assertEqual(self.report["traces"][0]["streams"], 1)
 
+    def test_a_pools_id_may_be_text(self):
+        job = graph_pool()
+        job.allocate(10 * GIB)
+        self.verdict(json.dumps(job.snapshot()).replace("[1, 0]", '["1", "0"]', 2))
+        self.assertEqual(self.report["needed_bytes"], 20 * GIB)
+
     def test_a_pool_that_was_released_keeps_nothing(self):
         job = graph_pool()
         job.release(*job.segments)
@@ -161,6 +167,14 @@ class VerdictTest(CommandTest):
         job.refuse(GIB, MIB)
         self.assertEqual(self.verdict(job)["cause"], "too_large")
 
+    def test_only_an_optimizers_step_is_a_loop_over_parameters(self):
+        for file, cause in {"optimizer.py": "too_large", "train.py": "growth"}.items():
+            job = Recording()
+            for _ in range(80):
+                job.allocate(GIB, [frame("step", file), *script(30)])
+            job.refuse(GIB, MIB)
+            self.assertEqual(self.verdict(job)["cause"], cause)
+
     def test_what_stopped_growing_long_ago_is_not_the_cause(self):
         job = Recording()
         for _ in range(20):
@@ -185,9 +199,9 @@ class VerdictTest(CommandTest):
         steps = [
             event
             for step in range(1, 40)
-            for event in [("allocate", 99, GIB), ("allocate", step, 64 * MIB), ("free", 99, GIB)]
+            for event in [("allocate", 99, 2 * GIB), ("allocate", step, 64 * MIB), ("free", 99, 0)]
         ]
-        verdict = self.verdict(rmm_log(*steps, ("allocate failure", 0, GIB)))
+        verdict = self.verdict(rmm_log(*steps, ("allocate failure", 0, 2 * GIB)))
         self.assertEqual(verdict["cause"], "growth")
         self.assert_has(verdict["holders"][0], line="blocks of 64 MiB", blocks=39)
 
