@@ -10,7 +10,7 @@ function(lamina_add_conformance spec)
     ENVIRONMENT LAMINA_SIM_CHECK_LEAKS=1 ${ARGN})
 endfunction()
 
-set(layers caching arena:mode=pages arena:mode=slabs limit:1gib debug trace mempool)
+set(layers caching arena:mode=pages arena:mode=slabs limit:1gib debug trace mempool region spill)
 
 foreach(driver host hip addressless)
   lamina_add_conformance(${driver})
@@ -22,6 +22,7 @@ foreach(driver host hip addressless)
   endforeach()
   lamina_add_conformance(${driver}+debug:guard_page=true)
   lamina_add_conformance(${driver}+arena:overlap=true)
+  lamina_add_conformance(${driver}+arena+region+arena:mode=pages LABELS extended)
 endforeach()
 
 # Chains of three to five layers, drawn with a generator that gives the same on every machine.
