@@ -1,14 +1,12 @@
 """A Triton kernel that lacks a mask on its store: `lamina run --fail-on-findings overrun.py`."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def double(source: Any, target: Any, count: Any, block: tl.constexpr) -> None:
+def double(source: torch.Tensor, target: torch.Tensor, count: int, block: tl.constexpr) -> None:
     offsets = tl.program_id(0) * block + tl.arange(0, block)
     tl.store(target + offsets, 2 * tl.load(source + offsets, mask=offsets < count))
 

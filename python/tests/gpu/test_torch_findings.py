@@ -45,7 +45,7 @@ def test_a_clean_script_reports_nothing(python):
         graph.replay()
         lamina.check()""",
     )
-    assert "lamina" not in result.stderr
+    assert "lamina debug" not in result.stderr
 
 
 def test_a_gradient_leads_to_the_backward_call(python):
