@@ -7,3 +7,6 @@ if(LAMINA_BUILD_TESTS)
   target_link_libraries(spill_test PRIVATE lamina_layers_common)
   target_include_directories(spill_test PRIVATE .)
 endif()
+
+lamina_add_check(soak.spill
+  COMMAND lamina-soak --chain host+limit:4mib+arena+spill --calls 40000 --threads 6)
