@@ -58,6 +58,7 @@ class Spill {
         spill_beneath_(upstream_.capability<lamina_spill_table_t>()),
         pool_(info, chunk_request(heaps_[host_heap_.value_or(0)], host_heap_.value_or(0)),
               heaps_[host_heap_.value_or(0)].max_allocation_size),
+        has_announced_(Options(info).flag("quiet", false)),
         capacity_(info),
         forecast_(info.host_allocator) {
     if (!host_heap_) {
@@ -336,7 +337,7 @@ class Spill {
   const Capability<lamina_sharing_table_t> sharing_beneath_;
   const Capability<lamina_spill_table_t> spill_beneath_;
   HostPool pool_;
-  std::atomic<bool> has_announced_{false};
+  std::atomic<bool> has_announced_;
   std::atomic<uint64_t> allocations_ahead_{0};
   std::atomic<uint64_t> clock_{0};  // counts the allocations that were watched
 
@@ -354,6 +355,7 @@ class Spill {
 constexpr std::array kOptions = {
     lamina_option_help_t{"max", "SIZE",
                          "the most host memory to hold (default: half of what is available)"},
+    lamina_option_help_t{"quiet", "true|false", "do not say on stderr when spilling starts"},
 };
 
 }  // namespace

@@ -46,6 +46,13 @@ TEST_F(Spill, IsAnnouncedOnce) {
   EXPECT_EQ(std::count(said.begin(), said.end(), '\n'), 1);
 }
 
+TEST_F(Spill, IsNotAnnouncedIfQuiet) {
+  stack("limit:0+spill:quiet=true");
+  testing::internal::CaptureStderr();
+  EXPECT_TRUE(is_spilled(cycle({.size = kMiB})));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
 TEST_F(Spill, SmallBlocksShareAChunkAndMergeAgain) {
   const lamina_block_t kept = anchor("limit:0+spill:max=2mib");
   std::vector<lamina_block_t> blocks(64);
