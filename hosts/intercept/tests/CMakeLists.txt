@@ -1,3 +1,11 @@
+lamina_add_test(intercept SOURCES cuda_test.cpp hip_test.cpp main.cpp
+  LIBRARIES lamina_preload lamina_sim_control
+  ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:lamina_simulated_cuda> GTEST_BRIEF=1)
+target_compile_definitions(intercept_test PRIVATE
+  LAMINA_INTERCEPT_LIBRARY="$<TARGET_FILE:lamina_intercept>")
+add_dependencies(intercept_test lamina_intercept lamina_simulated_cuda)
+lamina_build_as_one_unit(intercept_test)
+
 # A sanitizer's runtime does not start beneath the dynamic linker's auditor.
 if(LAMINA_SANITIZE OR NOT LAMINA_BUILD_TOOLS)
   return()

@@ -148,7 +148,8 @@ class Neighbours(ProgramTest):
         runtime = """
             #include <dlfcn.h>
             int allocate(long size) {
-              int (*resolve)(const char*, void*, int, long, int*), (*call)(void*, long), (*set)(long);
+              int (*resolve)(const char*, void*, int, long, int*);
+              int (*call)(void*, long), (*set)(long);
               void* memory;
               resolve = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2");
               resolve("cuGetProcAddress", &resolve, 12000, 0, 0);

@@ -19,3 +19,10 @@ else()
 endif()
 target_compile_definitions(lamina_run PRIVATE LAMINA_STARTUP_FOLDER="${startup}")
 add_dependencies(lamina_run lamina_intercept)
+
+if(LAMINA_BUILD_TESTS)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  lamina_add_check(command.run COMMAND ${Python3_EXECUTABLE} -B -m unittest test_run
+    ENVIRONMENT LAMINA_COMMAND=$<TARGET_FILE:lamina_cli> CC=${CMAKE_C_COMPILER}
+                PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/../tests)
+endif()
