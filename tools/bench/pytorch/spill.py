@@ -90,6 +90,8 @@ def train(job: str, count: int, cap: int, extra_bytes: dict[int, int]) -> list[S
         spilled = chain.spill_statistics(reset_peaks=True)
         return time.perf_counter(), spilled.allocations - spilled.allocations_ahead
 
+    start, refusals = begin_step()
+
     def end_step(*_: object) -> None:
         nonlocal start, refusals
         torch.cuda.synchronize()
@@ -102,7 +104,6 @@ def train(job: str, count: int, cap: int, extra_bytes: dict[int, int]) -> list[S
             raise Finished
         start, refusals = begin_step()
 
-    start, refusals = begin_step()
     with (
         mock.patch.object(torch.Tensor, "backward", note_loss),
         register_optimizer_step_post_hook(end_step),
