@@ -60,9 +60,10 @@ std::string largest_blocks(lamina_chain_t& chain, uint32_t heap) {
   };
   walk->walk(walk.context, visit, &tally);
 
-  std::vector<std::pair<uint64_t, uint64_t>> sizes(tally.counts.rbegin(), tally.counts.rend());
-  std::stable_sort(sizes.begin(), sizes.end(), [](const auto& one, const auto& other) {
-    return one.first * one.second > other.first * other.second;
+  std::vector<std::pair<uint64_t, uint64_t>> sizes(tally.counts.begin(), tally.counts.end());
+  std::sort(sizes.begin(), sizes.end(), [](const auto& one, const auto& other) {
+    return std::pair(one.first * one.second, one.first) >
+           std::pair(other.first * other.second, other.first);
   });
   sizes.resize(std::min(sizes.size(), kSizesListed));
   std::string text;
@@ -139,7 +140,7 @@ std::string read_budget(lamina_chain_t& chain, Shortage& shortage) {
 
 // A layer that keeps a history knows more than the figures do.
 std::string verdict_lines(lamina_chain_t& chain, const Shortage& shortage) {
-  const std::string own = kNextLine + verdict(shortage);
+  std::string own = kNextLine + verdict(shortage);
   const auto explainer = chain.capability<lamina_explain_table_t>();
   if (!explainer) return own;
   const lamina_refusal_t refusal{.struct_size = sizeof(refusal),

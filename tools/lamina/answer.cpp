@@ -16,7 +16,7 @@ constexpr uint64_t kDriverSlack = 64 * kMiB;
 constexpr uint64_t kScalarBytes = 512;
 
 std::string name_of(const Trace& trace, Site site) {
-  const std::string line = shorten_frame(users_line(trace.stacks[site.stack]), kLineBytes);
+  std::string line = shorten_frame(users_line(trace.stacks[site.stack]), kLineBytes);
   if (!line.empty()) return line;
   const bool has_stacks = trace.stacks.size() > 1;
   return has_stacks ? "no stack recorded" : "blocks of " + format_size(site.size);
@@ -53,8 +53,10 @@ void find_holders(const Trace& trace, Answer& answer) {
     if (answer.script.empty()) answer.script = users_script(trace.stacks[site.stack]);
   }
   for (auto& [name, share] : lines) answer.holders.push_back(std::move(share));
-  std::stable_sort(answer.holders.begin(), answer.holders.end(),
-                   [](const LineShare& a, const LineShare& b) { return a.bytes > b.bytes; });
+  std::sort(answer.holders.begin(), answer.holders.end(),
+            [](const LineShare& a, const LineShare& b) {
+              return std::tie(b.bytes, a.line) < std::tie(a.bytes, b.line);
+            });
   answer.holders.resize(std::min(answer.holders.size(), kHoldersListed));
 }
 

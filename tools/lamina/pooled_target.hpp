@@ -1,22 +1,28 @@
 // A chain as a Player's target, with the trace's private pools stacked on it as PyTorch's would be.
 #pragma once
 
+#include <algorithm>
 #include <lamina_traces/chain_target.hpp>
 #include <map>
 
 namespace lamina::cli {
 
-class PooledTarget : public traces::ChainTarget {
+class PooledTarget {
  public:
+  using Block = traces::ChainTarget::Block;
+
   PooledTarget(Chain chain, const traces::Trace& trace)
-      : ChainTarget(std::move(chain), trace), stream_pools_(trace.stream_pools) {}
+      : target_(std::move(chain), trace), stream_pools_(trace.stream_pools) {}
 
   bool allocate(const traces::Event& event, Block& block) {
-    return ChainTarget::allocate(source_of(event), event, block);
+    return target_.allocate_from(source_of(event), event, block);
   }
   void free(const traces::Event& event, Block& block) {
-    ChainTarget::free(source_of(event), event, block);
+    target_.free_to(source_of(event), event, block);
   }
+
+  Error failure() const { return target_.failure(); }
+  const Chain& chain() const { return target_.chain(); }
 
   // Returns false if the pool could not grow.
   bool apply(const traces::PoolChange& change) {
@@ -34,8 +40,8 @@ class PooledTarget : public traces::ChainTarget {
                                                                    ? stream - stream_pools_.begin()
                                                                    : 0)};
     Block block{};
-    if (!ChainTarget::allocate(pool, filler, block)) return false;
-    ChainTarget::free(pool, filler, block);
+    if (!target_.allocate_from(pool, filler, block)) return false;
+    target_.free_to(pool, filler, block);
     return true;
   }
 
@@ -62,6 +68,7 @@ class PooledTarget : public traces::ChainTarget {
     return pool = chain().extend(concat("arena:hold=true,mode=", is_paged ? "pages" : "slabs"));
   }
 
+  traces::ChainTarget target_;
   const std::vector<uint32_t>& stream_pools_;
   std::map<uint32_t, Chain> pools_;
 };

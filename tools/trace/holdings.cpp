@@ -1,6 +1,7 @@
 #include "holdings.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace lamina::traces {
 
@@ -63,8 +64,10 @@ std::vector<PoolChange> Holdings::pool_changes(const Trace& trace) const {
     const PoolChange release{change.moment, change.holder.pool, 0};
     if (all.empty() || all.back() != release) all.push_back(release);
   }
-  std::stable_sort(all.begin(), all.end(),
-                   [](const PoolChange& a, const PoolChange& b) { return a.moment < b.moment; });
+  // At one moment a pool is filled before it is released.
+  std::sort(all.begin(), all.end(), [](const PoolChange& a, const PoolChange& b) {
+    return std::tie(a.moment, b.bytes, a.pool) < std::tie(b.moment, a.bytes, b.pool);
+  });
   return all;
 }
 

@@ -85,13 +85,13 @@ TEST_F(ExplainLayer, AFileThatCannotBeWrittenFailsNothingAndLeavesNothing) {
 TEST_F(ExplainLayer, TheFileStopsGrowingHoweverLongTheJobRuns) {
   const Chain limited = chain();
   const auto size_after_more_work = [&] {
-    std::vector<std::jthread> threads;
-    for (int thread = 0; thread < 2; ++thread) {
-      threads.emplace_back([&] {
-        for (int i = 0; i < 70'000; ++i) limited.free_block(limited.allocate_block({.size = 256}));
-      });
-    }
-    threads.clear();
+    const auto work = [&] {
+      for (int i = 0; i < 70'000; ++i) limited.free_block(limited.allocate_block({.size = 256}));
+    };
+    std::thread one(work);
+    std::thread other(work);
+    one.join();
+    other.join();
     return refusal(limited), static_cast<double>(fs::file_size(snapshot()));
   };
   const double first = size_after_more_work();

@@ -22,23 +22,22 @@ class ChainTarget {
     }
   }
 
-  bool allocate(const Event& event, Block& block) { return allocate(chain_, event, block); }
-  void free(const Event& event, Block& block) { free(chain_, event, block); }
+  bool allocate(const Event& event, Block& block) { return allocate_from(chain_, event, block); }
+  void free(const Event& event, Block& block) { free_to(chain_, event, block); }
 
   // Why the last allocation failed. Ask before the next call to Lamina.
   Error failure() const { return Error(status_, api().last_error()); }
   const Chain& chain() const { return chain_; }
   lamina_stream_t* stream_of(const Event& event) const { return streams_[event.stream].get(); }
 
- protected:
   // `source` is the target's chain, or one that is stacked on it.
-  bool allocate(const Chain& source, const Event& event, Block& block) {
+  bool allocate_from(const Chain& source, const Event& event, Block& block) {
     request_.size = event.size;
     request_.alignment = uint64_t{1} << event.alignment_log2;
     status_ = api().block_allocate(source.get(), &request_, stream_of(event), &block);
     return status_ == LAMINA_OK;
   }
-  void free(const Chain& source, const Event& event, Block& block) const {
+  void free_to(const Chain& source, const Event& event, Block& block) const {
     check(api().block_free(source.get(), &block, stream_of(event)));
     block.span.size = 0;
   }
