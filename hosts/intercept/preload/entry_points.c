@@ -40,6 +40,7 @@ static void* hook_for(const char* name, void** cache) {
   return hook;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are lists in parentheses. */
 #define DEFINE(name, parameters, arguments)                                     \
   LAMINA_EXPORT int name parameters {                                           \
     static void* cache;                                                         \
@@ -49,6 +50,7 @@ static void* hook_for(const char* name, void** cache) {
     } const hook = {hook_for(#name, &cache)};                                   \
     return hook.address != NULL ? hook.function arguments : kErrorNotSupported; \
   }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Integer arguments travel in registers, so passing on too many is harmless. */
 typedef uintptr_t Word;

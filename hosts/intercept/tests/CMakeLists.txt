@@ -7,7 +7,7 @@ add_dependencies(intercept_test lamina_intercept lamina_simulated_cuda)
 lamina_build_as_one_unit(intercept_test)
 
 # A sanitizer's runtime does not start beneath the dynamic linker's auditor.
-if(LAMINA_SANITIZE OR NOT LAMINA_BUILD_TOOLS)
+if(LAMINA_SANITIZE)
   return()
 endif()
 
@@ -16,6 +16,19 @@ target_compile_definitions(hip_program PRIVATE _GNU_SOURCE)
 target_link_libraries(hip_program PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(hip_program PROPERTIES
   ENABLE_EXPORTS ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# The two variables are enough, without the command.
+set(preload $<TARGET_FILE:lamina_preload>)
+foreach(way dlsym proc-address)
+  lamina_add_check(intercept.by_${way} COMMAND hip_program exhaust ${way}
+    ENVIRONMENT LD_PRELOAD=${preload} LD_AUDIT=${preload} LAMINA_CHAIN=hip+limit:64mib+arena)
+  set_tests_properties(intercept.by_${way} PROPERTIES
+    PASS_REGULAR_EXPRESSION "64 MiB free, 2 blocks, code 2")
+endforeach()
+
+if(NOT LAMINA_BUILD_TOOLS)
+  return()
+endif()
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(unittest ${Python3_EXECUTABLE} -B -m unittest)
@@ -35,7 +48,7 @@ if(TARGET lamina_kfd)
 endif()
 
 find_package(CUDAToolkit 12.5 QUIET)
-if(TARGET CUDA::cudart_static AND CUDAToolkit_NVCC_EXECUTABLE AND NOT LAMINA_COVERAGE)
+if(TARGET CUDA::cudart_static AND CUDAToolkit_NVCC_EXECUTABLE)
   # A plain command, since enabling the CUDA language fails with a host compiler that nvcc dislikes.
   add_custom_command(OUTPUT cuda_program.o DEPENDS cuda_program.cu
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -c -arch=sm_75 -allow-unsupported-compiler

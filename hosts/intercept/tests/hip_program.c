@@ -1,7 +1,8 @@
 /* A plain HIP program that knows nothing of Lamina: hip_program SCENE [WAY].
  *
  * With LINKED defined it calls HIP directly. Otherwise WAY is how it finds each function: dlsym,
- * dlvsym or proc-address; or the path of a linked build, which it opens with RTLD_DEEPBIND. */
+ * dlvsym, proc-address or entry-point; or the path of a linked build, which it opens with
+ * RTLD_DEEPBIND. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -65,6 +66,12 @@ static void (*find(const char* name))(void) {
     int status = 0;
     found.address = NULL;
     resolve(name, &found.address, 601, 0, &status);
+  } else if (strcmp(way, "entry-point") == 0) {
+    int (*resolve)(const char*, void**, unsigned long long, int*) = NULL;
+    *(void**)&resolve = dlsym(library, "hipGetDriverEntryPoint");
+    int status = 0;
+    found.address = NULL;
+    resolve(name, &found.address, 0, &status);
   }
   return found.function;
 }

@@ -5,7 +5,16 @@
 #include "../preload/names.h"
 #include "fixture.hpp"
 
+struct hipExtent {
+  size_t width, height, depth;
+};
+struct hipPitchedPtr {
+  void* pointer;
+  size_t pitch, width, height;
+};
+
 extern "C" {
+int hipMalloc3D(hipPitchedPtr* out, hipExtent extent);
 int hipExtMallocWithFlags(void** pointer, size_t size, unsigned flags);
 int hipMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height);
 int hipMemAllocPitch(void** pointer, size_t* pitch, size_t width, size_t height, unsigned element);
@@ -19,7 +28,7 @@ int hipDeviceReset();
 namespace lamina::intercept {
 namespace {
 
-using namespace sim;  // NOLINT(google-build-using-namespace): HIP's names
+using namespace sim;
 using namespace std::chrono_literals;
 
 class HipCalls : public InterceptTest {
@@ -119,8 +128,22 @@ TEST_F(HipCalls, WhatIsNotOursGoesToTheVendor) {
   EXPECT_EQ(hipMemAllocPitch(&foreign, &size, 100, 2, /*element=*/3), hipErrorInvalidValue);
   EXPECT_EQ(live_bytes(), 256);
   succeed(hipExtMallocWithFlags(&foreign, 512, 0));
-  succeed(hipMemAllocPitch(&foreign, &size, 300, 2, 4));
-  EXPECT_EQ(live_bytes(), 256 + 512 + 2 * size);
+  EXPECT_EQ(live_bytes(), 256 + 512);
+}
+
+TEST_F(HipCalls, RowsArePaddedAsHipPadsThem) {
+  void* image = nullptr;
+  size_t pitch = 0;
+  succeed(hipMemAllocPitch(&image, &pitch, 300, 2, 4));
+  EXPECT_EQ(pitch, 512);
+  succeed(hipMallocPitch(&image, &pitch, 256, 3));
+  EXPECT_EQ(pitch, 256);
+  hipPitchedPtr volume{};
+  succeed(hipMalloc3D(&volume, {700, 4, 5}));
+  EXPECT_THAT(volume, testing::FieldsAre(testing::NotNull(), 768, 700, 4));
+  EXPECT_EQ(live_bytes(), 2 * 512 + 3 * 256 + 20 * 768);
+  succeed(hipMalloc3D(&volume, {700, 4, 0}));
+  EXPECT_EQ(volume.pointer, nullptr);
 }
 
 TEST_F(HipCalls, ABadFreeSparesTheBlocksBesideIt) {

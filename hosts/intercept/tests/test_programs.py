@@ -73,6 +73,8 @@ class HipProgram(ProgramTest):
             "deepbind": [LOOKING_UP, "work", self.link("deep.so", "-shared")],
             **{way: [LOOKING_UP, "work", way] for way in ("dlsym", "dlvsym", "proc-address")},
         }
+        if ROCM == "7":
+            ways["entry-point"] = [LOOKING_UP, "work", "entry-point"]
         # HIP's resolver opens this name, which only its development package has.
         (self.folder / "libamdhip64.so").symlink_to(HIP.resolve())
         expected = self.alone(*ways["linked"]).stdout

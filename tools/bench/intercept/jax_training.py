@@ -59,7 +59,7 @@ def main() -> None:
             losses.append(float(loss))
         seconds.append(time.perf_counter() - start)
     figures = {
-        "result": sum(losses).hex(),
+        "result": sum(losses, 0.0).hex(),
         "seconds": round(sum(seconds[1:]), 4),  # the first round compiles
         "peak_live_mib": jax.devices()[0].memory_stats()["peak_bytes_in_use"] >> 20,
         "peak_held_mib": peak_held_bytes() >> 20,

@@ -67,7 +67,7 @@ std::optional<fs::path> search_path(const std::string& name) {
   const char* variable = std::getenv("PATH");
   std::istringstream folders(concat(variable != nullptr ? variable : "/bin:/usr/bin", ":"));
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const fs::path file = fs::path(folder.empty() ? "." : folder) / name;
+    fs::path file = fs::path(folder.empty() ? "." : folder) / name;
     if (is_executable(file)) return file;
   }
   return std::nullopt;
