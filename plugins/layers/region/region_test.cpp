@@ -167,8 +167,12 @@ TEST_F(Regions, ContentsOfSeveralBatchesSurvive) {
 TEST_F(Regions, MoreThanTheHostHasIsRefusedBeforeAnyIsPinned) {
   if (driver_name() != "host") GTEST_SKIP() << "only `host` promises more than the machine has";
   stack("region");
-  std::vector<Buffer> buffers(16);
-  for (Buffer& buffer : buffers) buffer = chain_.allocate({.size = 1000 * kGiB});
+  const auto device = chain_.capability<lamina_device_table_t>();
+  uint64_t free = 0;
+  uint64_t total = 0;
+  check(device->query_memory(device.context, &free, &total));
+  const std::array buffers = {chain_.allocate({.size = total / 2}),
+                              chain_.allocate({.size = total / 2 + kGiB})};
   EXPECT_THAT(outcome(guard([&] { region().sleep(); })), says("out of memory", "stays awake"));
   EXPECT_EQ(driver_.statistics().host.allocations, 0U);
   region().sleep(LAMINA_SLEEP_DISCARD);
