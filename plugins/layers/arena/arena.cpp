@@ -44,7 +44,7 @@ class Arena {
 
   lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream) {
     auto* record = static_cast<Record*>(block.cookie);
-    if (record->region == nullptr) [[unlikely]] {
+    if (record->segment == nullptr) [[unlikely]] {
       return pass_through_.free(record, stream);
     }
     return Heap::free(static_cast<Range*>(record), block.span.size, stream);

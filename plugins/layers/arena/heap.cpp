@@ -69,7 +69,7 @@ StreamHeap& Heap::stream_heap_for(lamina_stream_t* stream) {
 
 void Heap::count_and_hand_out(Range* range, const lamina_request_t& request, bool hit,
                               lamina_block_t& out) {
-  StreamHeap& owner = *range->region->owner;
+  StreamHeap& owner = *range->segment->owner;
   std::unique_lock lock(owner.lock);
   const bool unsettled = owner.allocated(request.size, hit);
   lock.unlock();
@@ -107,12 +107,12 @@ bool Heap::order_behind(Range* range, lamina_fence_t last_use, lamina_stream_t* 
       (may_block && context_.wait(last_use) == LAMINA_OK)) {
     return true;
   }
-  const std::lock_guard lock(range->region->owner->lock);
+  const std::lock_guard lock(range->segment->owner->lock);
   release(range, {});
   return false;
 }
 
-// The last resort. The block stays in the other stream's region, so its free crosses streams.
+// The last resort. The block stays in the other stream's segment, so its free crosses streams.
 lamina_status_t Heap::borrow_range(Miss& miss) {
   Vector<StreamHeap*> lenders(1, &miss.own, context_.memory);
   {
@@ -138,7 +138,7 @@ lamina_status_t Heap::borrow_range(Miss& miss) {
 
 lamina_status_t Heap::free_across_streams(Range* range, lamina_stream_t* stream, bool unsettled,
                                           std::unique_lock<SpinLock> lock) {
-  StreamHeap& owner = *range->region->owner;
+  StreamHeap& owner = *range->segment->owner;
   // The host has seen the block's users finish, but a grace period is for those that it has not.
   const bool is_idle = stream == LAMINA_HOST_STREAM;
   const bool has_grace = context_.has_grace();
@@ -159,7 +159,7 @@ lamina_status_t Heap::free_across_streams(Range* range, lamina_stream_t* stream,
 
 lamina_status_t Heap::complete_free(void* context, void* cookie, lamina_stream_t* stream) {
   auto* range = static_cast<Range*>(cookie);
-  StreamHeap& owner = *range->region->owner;
+  StreamHeap& owner = *range->segment->owner;
   const std::lock_guard lock(owner.lock);
   --owner.delayed_frees;
   static_cast<Heap*>(context)->release_behind(range, api().fence_mark(stream));
@@ -173,18 +173,18 @@ void Heap::allocate_at(const lamina_request_t& request, lamina_stream_t* stream,
   const uint64_t size = align_up(request.size, quantum_);
   const uint64_t alignment = std::max(request.alignment, quantum_);
   std::unique_lock heap_lock(lock_);
-  for (Region& region : regions_) {
-    const uint64_t offset = request.place->offset - region.base.span.offset;
-    if (request.place->handle != region.base.span.handle || offset >= region.base.span.size) {
+  for (Segment& segment : segments_) {
+    const uint64_t offset = request.place->offset - segment.base.span.offset;
+    if (request.place->handle != segment.base.span.handle || offset >= segment.base.span.size) {
       continue;
     }
-    if ((position(region.base) + offset) % alignment != 0) {
+    if ((position(segment.base) + offset) % alignment != 0) {
       throw Error(LAMINA_INVALID_ARGUMENT, "the place asked for is not aligned to ", alignment,
                   " bytes; pass the span of an earlier block");
     }
-    StreamHeap& owner = *region.owner;
+    StreamHeap& owner = *segment.owner;
     std::unique_lock lock(owner.lock);
-    Range* free = region.first;
+    Range* free = segment.first;
     while (free->end() <= offset) free = free->after;
     const bool fits = free->is_free() && size <= free->end() - offset;
     Range* range = fits ? cut_exactly(free, offset, size) : nullptr;
@@ -213,8 +213,8 @@ void Heap::walk(const Visitor& visitor) {
 }
 
 void Heap::wait_for_leaked_blocks() const {
-  for (const Region& region : regions_) {
-    if (region.is_idle()) continue;
+  for (const Segment& segment : segments_) {
+    if (segment.is_idle()) continue;
     api().device_wait(context_.self);
     return;
   }

@@ -50,7 +50,7 @@ class Heap {
   }
 
   static lamina_status_t free(Range* range, uint64_t bytes, lamina_stream_t* stream) {
-    StreamHeap& owner = *range->region->owner;
+    StreamHeap& owner = *range->segment->owner;
     Heap& heap = owner.heap;
     bool unsettled = false;
     {
@@ -75,7 +75,7 @@ class Heap {
   virtual lamina_status_t release_idle(uint64_t target_bytes) = 0;
 
  protected:
-  using Regions = List<Region, &Region::in_heap>;
+  using Segments = List<Segment, &Segment::in_heap>;
   using Streams = List<StreamHeap, &StreamHeap::in_heap>;
 
   // Holds `lock_` and every stream's lock.
@@ -93,7 +93,7 @@ class Heap {
   Heap(Context& context, const lamina_heap_t& description);
   ~Heap() = default;
 
-  // These four need the lock of the stream that they are given, or of the region's owner. The
+  // These four need the lock of the stream that they are given, or of the segment's owner. The
   // first three cut a block only where that takes no driver call, and otherwise return NULL.
   virtual Range* reuse(StreamHeap& own, uint64_t size) = 0;
   // Tries every free range, whatever the policy says.
@@ -117,27 +117,28 @@ class Heap {
   const Headroom headroom_;
   const uint64_t quantum_;
   SpinLock lock_;
-  Regions regions_;
+  Segments segments_;
   Streams streams_;
   size_t stream_count_ = 0;
 
  private:
-  // Needs no lock, since a live range stays where it is and its region keeps its owner.
+  // Needs no lock, since a live range stays where it is and its segment keeps its owner.
   [[gnu::always_inline]] void hand_out(Range* range, const lamina_request_t& request,
                                        bool unsettled, lamina_block_t& out) {
-    const Region& region = *range->region;
+    const Segment& segment = *range->segment;
     uint64_t offset = range->offset;
     if (request.alignment > quantum_) [[unlikely]] {
-      offset = align_up(position(region.base) + offset, request.alignment) - position(region.base);
+      offset =
+          align_up(position(segment.base) + offset, request.alignment) - position(segment.base);
     }
-    out = slice(region.base, offset, request.size);
+    out = slice(segment.base, offset, request.size);
     out.cookie = static_cast<Record*>(range);
     if (unsettled) [[unlikely]] {
-      accounting_.settle(*region.owner);
+      accounting_.settle(*segment.owner);
     }
   }
   void release_behind(Range* range, lamina_fence_t fence) {
-    if (fence.stream != nullptr) range->region->owner->last_use = fence;
+    if (fence.stream != nullptr) range->segment->owner->last_use = fence;
     release(range, fence);
   }
 

@@ -1,4 +1,4 @@
-// A region is tiled by ranges, which split when a block is cut and merge when it comes back.
+// A segment is tiled by ranges, which split when a block is cut and merge when it comes back.
 #pragma once
 
 #include <lamina/lamina.h>
@@ -8,19 +8,19 @@
 
 namespace lamina::arena {
 
-struct Region;
+struct Segment;
 struct StreamHeap;
 
 // What each of the arena's cookies points to.
 struct Record {
-  Region* region;  // NULL for a block that was passed through
+  Segment* segment;  // NULL for a block that was passed through
 };
 
 struct Range : Record {
   enum class State : uint8_t {
     kLive,
     kFree,
-    kDelayed,  // freed on another stream than its region's, and queued with the loader
+    kDelayed,  // freed on another stream than its segment's, and queued with the loader
   };
   struct Links {
     Range* left;
@@ -30,7 +30,7 @@ struct Range : Record {
 
   uint64_t end() const { return offset + size; }
   bool is_free() const { return state == State::kFree; }
-  bool is_whole_region() const { return before == nullptr && after == nullptr; }
+  bool is_whole_segment() const { return before == nullptr && after == nullptr; }
 
   uint64_t offset;
   uint64_t size;
@@ -43,11 +43,12 @@ struct Range : Record {
 };
 
 // A slab, or a stretch of address space. Its owner's lock protects it, and its free ranges are in
-// that owner's indexes. The owner changes only while the region is idle, under the heap's lock too.
-struct Region {
-  Region(HostMemory memory, StreamHeap& first_owner) : owner(&first_owner), records(memory) {}
+// that owner's indexes. The owner changes only while the segment is idle, under the heap's lock
+// too.
+struct Segment {
+  Segment(HostMemory memory, StreamHeap& first_owner) : owner(&first_owner), records(memory) {}
 
-  bool is_idle() const { return first->is_free() && first->is_whole_region(); }
+  bool is_idle() const { return first->is_free() && first->is_whole_segment(); }
   // Starts it off as one free range, which is in no index yet.
   void tile(uint64_t size) {
     first = records.make(Record{this}, uint64_t{0}, size, nullptr, nullptr, Range::State::kFree);
@@ -57,8 +58,8 @@ struct Region {
   StreamHeap* owner;
   Range* first = nullptr;
   RecordPool<Range> records;
-  uint64_t birth = 0;    // older regions have lower numbers
-  Link<Region> in_heap;  // under the heap's lock
+  uint64_t birth = 0;     // older segments have lower numbers
+  Link<Segment> in_heap;  // under the heap's lock
 };
 
 // An index of free ranges has `insert`, `erase`, and `resize`, which moves a range's ends without
@@ -67,9 +68,9 @@ struct Region {
 // Cuts the first `size` bytes off a free range that is longer, as a live range.
 template <class Index>
 Range* cut_front(Index& index, Range* free, uint64_t size) {
-  Range* front = free->region->records.make(Record{free->region}, free->offset, size, free->before,
-                                            free, Range::State::kLive);
-  (free->before != nullptr ? free->before->after : free->region->first) = front;
+  Range* front = free->segment->records.make(Record{free->segment}, free->offset, size,
+                                             free->before, free, Range::State::kLive);
+  (free->before != nullptr ? free->before->after : free->segment->first) = front;
   free->before = front;
   index.resize(free, free->offset + size, free->size - size);
   return front;
@@ -85,9 +86,9 @@ Range* cut(Index& index, Range* free, uint64_t size) {
 }
 
 inline void remove(Range* range) {
-  (range->before != nullptr ? range->before->after : range->region->first) = range->after;
+  (range->before != nullptr ? range->before->after : range->segment->first) = range->after;
   if (range->after != nullptr) range->after->before = range->before;
-  range->region->records.recycle(range);
+  range->segment->records.recycle(range);
 }
 
 // Frees a range, and returns the free range that it has become part of. Needs no memory.

@@ -13,7 +13,7 @@ class Heap;
 
 // Everything free in here may be used at once in the order of `stream`.
 //
-// The account's `lock` protects it, its regions and all that is idle in it. A warm call takes no
+// The account's `lock` protects it, its segments and all that is idle in it. A warm call takes no
 // other. `slow_path` lets one thread at a time call the driver on this stream's behalf.
 struct StreamHeap : Account {
   explicit StreamHeap(Heap& parent) : heap(parent) {}

@@ -173,7 +173,7 @@ lamina_status_t Backing::map_runs() {
       end = last->mapping->end;
     }
     const uint64_t offset = first->mapping->offset;
-    const lamina_span_t target = slice(block_->region->base.span, offset, end - offset);
+    const lamina_span_t target = slice(block_->segment->base.span, offset, end - offset);
     if (const auto status =
             mapper->map(mapper.context, &target, run.data(), static_cast<uint32_t>(run.size()))) {
       return status;

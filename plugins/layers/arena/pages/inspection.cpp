@@ -52,7 +52,7 @@ size_t check_range(const AddressRange& addresses) {
     blocks = 0;
   };
   for (const Range* range = addresses.first; range != nullptr; range = range->after, ++count) {
-    require(range->offset == std::exchange(end, range->end()), "ranges tile their region");
+    require(range->offset == std::exchange(end, range->end()), "ranges tile their segment");
     require(!range->is_free() || range->after == nullptr || !range->after->is_free(),
             "free neighbours are merged");
     for (uint64_t offset = range->offset; !range->is_free() && offset < end;
@@ -64,7 +64,7 @@ size_t check_range(const AddressRange& addresses) {
     }
   }
   move_to(nullptr);
-  require(end == addresses.base.span.size, "ranges cover their region");
+  require(end == addresses.base.span.size, "ranges cover their segment");
   return count;
 }
 
@@ -86,8 +86,8 @@ void PagedHeap::check_invariants() {
     idle_bytes -= stream->idle.bytes();
   }
   require(idle_bytes == 0, "the streams list exactly the idle pages");
-  for (const Region& region : regions_) {
-    records += check_range(static_cast<const AddressRange&>(region));
+  for (const Segment& segment : segments_) {
+    records += check_range(static_cast<const AddressRange&>(segment));
   }
   calls_until_check_ = static_cast<int64_t>(records / 64);
 }
@@ -97,14 +97,14 @@ void PagedHeap::walk_frozen(const Visitor& visitor) const {
   const auto is_shown = [&](const Mapping& mapping) {
     return mapping.page->exists() && (mapping.blocks != 0 || context_.settings.hold);
   };
-  for (const Region& region : regions_) {
-    const auto& addresses = static_cast<const AddressRange&>(region);
-    for (const Range* range = region.first; range != nullptr; range = range->after) {
+  for (const Segment& segment : segments_) {
+    const auto& addresses = static_cast<const AddressRange&>(segment);
+    for (const Range* range = segment.first; range != nullptr; range = range->after) {
       uint64_t start = range->offset;
       const auto visit_up_to = [&](uint64_t end) {
         if (end == start) return;
-        visitor(slice(region.base, start, end - start), range->state == Range::State::kLive,
-                region.owner->stream);
+        visitor(slice(segment.base, start, end - start), range->state == Range::State::kLive,
+                segment.owner->stream);
       };
       uint64_t offset = start;
       while (offset < std::min(range->end(), addresses.fresh_offset())) {

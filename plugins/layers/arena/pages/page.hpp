@@ -73,9 +73,9 @@ struct Page {
 enum class RangeKind : uint8_t { kFine, kCoarse };
 
 // Reserved addresses, divided into slots of the smallest page that may be mapped there.
-struct AddressRange : Region {
+struct AddressRange : Segment {
   AddressRange(HostMemory memory, StreamHeap& first_owner, RangeKind range_kind, uint64_t slot_size)
-      : Region(memory, first_owner),
+      : Segment(memory, first_owner),
         slots(memory),
         slot_bits(static_cast<uint8_t>(std::countr_zero(slot_size))),
         kind(range_kind) {}
@@ -147,7 +147,7 @@ struct PagedStream : StreamHeap {
 };
 
 inline AddressRange& range_of(const Range* range) {
-  return static_cast<AddressRange&>(*range->region);
+  return static_cast<AddressRange&>(*range->segment);
 }
 inline PagedStream& owner_of(const AddressRange& range) {
   return static_cast<PagedStream&>(*range.owner);

@@ -33,9 +33,9 @@ PagedHeap::PagedHeap(Context& context, const lamina_heap_t& description, uint32_
 PagedHeap::~PagedHeap() {
   wait_for_leaked_blocks();
   store_.release_all();
-  while (Region* region = regions_.oldest()) {
-    regions_.remove(region);
-    const Owned<AddressRange> range(static_cast<AddressRange*>(region), {context_.memory});
+  while (Segment* segment = segments_.oldest()) {
+    segments_.remove(segment);
+    const Owned<AddressRange> range(static_cast<AddressRange*>(segment), {context_.memory});
     if (range->mapping_count != 0) continue;
     store_.mapper()->release(store_.mapper().context, &range->base.span);
   }
@@ -119,7 +119,7 @@ Range* PagedHeap::cut_anywhere(StreamHeap& owner, uint64_t size) {
     offset = mapping.end;
   }
   PagedStream::Addresses& addresses = owner.of(range.kind);
-  if (merge(addresses.free, block)->is_whole_region()) addresses.last_idle = &range;
+  if (merge(addresses.free, block)->is_whole_segment()) addresses.last_idle = &range;
 }
 
 lamina_status_t PagedHeap::obtain(Miss& miss) {
@@ -159,7 +159,7 @@ Place PagedHeap::install(Attempt& attempt, Owned<AddressRange> range) {
   addresses.free.insert(free);
   addresses.reserved += free->size;
   reserved_bytes_ += free->size;
-  regions_.push(range.release());
+  segments_.push(range.release());
   return survey(attempt, free, 0);
 }
 
@@ -298,10 +298,10 @@ lamina_status_t PagedHeap::reserve(PagedStream& own, RangeKind kind, uint64_t si
 }
 
 lamina_status_t PagedHeap::release_unused_ranges(const PagedStream* stream) {
-  Regions unused;
+  Segments unused;
   std::unique_lock lock(lock_);
-  for (Region* next = regions_.oldest(); next != nullptr;) {
-    auto& range = static_cast<AddressRange&>(*std::exchange(next, Regions::newer(next)));
+  for (Segment* next = segments_.oldest(); next != nullptr;) {
+    auto& range = static_cast<AddressRange&>(*std::exchange(next, Segments::newer(next)));
     if (range.mapping_count != 0 || (stream != nullptr && range.owner != stream)) continue;
     const std::lock_guard owner(range.owner->lock);
     if (!range.is_idle()) continue;
@@ -310,15 +310,15 @@ lamina_status_t PagedHeap::release_unused_ranges(const PagedStream* stream) {
     addresses.reserved -= range.first->size;
     if (addresses.last_idle == &range) addresses.last_idle = nullptr;
     reserved_bytes_ -= range.first->size;
-    regions_.remove(&range);
+    segments_.remove(&range);
     unused.push(&range);
   }
   lock.unlock();
 
   lamina_status_t status = LAMINA_OK;
-  while (Region* region = unused.oldest()) {
-    unused.remove(region);
-    const Owned<AddressRange> range(static_cast<AddressRange*>(region), {context_.memory});
+  while (Segment* segment = unused.oldest()) {
+    unused.remove(segment);
+    const Owned<AddressRange> range(static_cast<AddressRange*>(segment), {context_.memory});
     keep_first(status, store_.mapper()->release(store_.mapper().context, &range->base.span));
   }
   return status;

@@ -125,7 +125,7 @@ Place best_place(const Attempt& attempt, bool avoid_blocked) {
 
 // Addresses need no ordering. Each page there is ordered when it is taken, like any other.
 Place adopt_better_range(const Attempt& attempt, const Place& own_best) {
-  if (own_best.free != nullptr && (own_best.lack == 0 || !own_best.free->is_whole_region())) {
+  if (own_best.free != nullptr && (own_best.lack == 0 || !own_best.free->is_whole_segment())) {
     return own_best;
   }
   const bool holds = attempt.context.settings.hold;

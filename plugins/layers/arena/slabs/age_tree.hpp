@@ -1,4 +1,4 @@
-// Free ranges by the age of their region and then by address, for a first fit in logarithmic time.
+// Free ranges by the age of their segment and then by address, for a first fit in logarithmic time.
 // It is a treap in which each node knows the largest range beneath it.
 #pragma once
 
@@ -39,8 +39,8 @@ class AgeTree {
     return (mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15U;
   }
   static bool precedes(const Range* one, const Range* other) {
-    if (one->region == other->region) return one->offset < other->offset;
-    return one->region->birth < other->region->birth;
+    if (one->segment == other->segment) return one->offset < other->offset;
+    return one->segment->birth < other->segment->birth;
   }
   static Range*& toward(Range* node, const Range* range) {
     return precedes(range, node) ? node->links.left : node->links.right;

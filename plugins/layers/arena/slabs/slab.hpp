@@ -18,8 +18,8 @@ constexpr unsigned tier_of(uint64_t slab_size) {
   return std::min((width + 1) / 2, kTiers - 1);
 }
 
-struct Slab : Region {
-  using Region::Region;
+struct Slab : Segment {
+  using Segment::Segment;
 
   enum class Kind : uint8_t {
     kSmall,   // for small blocks

@@ -6,7 +6,7 @@ namespace {
 // A search gives up after this many slabs, so that its cost does not grow with the heap.
 constexpr size_t kSlabsToCompare = 32;
 
-Slab& slab_of(const Range* range) { return static_cast<Slab&>(*range->region); }
+Slab& slab_of(const Range* range) { return static_cast<Slab&>(*range->segment); }
 
 }  // namespace
 
@@ -18,9 +18,9 @@ SlabHeap::SlabHeap(Context& context, const lamina_heap_t& description)
 
 SlabHeap::~SlabHeap() {
   wait_for_leaked_blocks();
-  while (Region* region = regions_.oldest()) {
-    regions_.remove(region);
-    const Owned<Slab> slab(static_cast<Slab*>(region), {context_.memory});
+  while (Segment* segment = segments_.oldest()) {
+    segments_.remove(segment);
+    const Owned<Slab> slab(static_cast<Slab*>(segment), {context_.memory});
     give_back(*slab);
   }
 }
@@ -46,7 +46,7 @@ StreamHeap& SlabHeap::make_stream_heap() {
   Range* oldest = nullptr;
   for (unsigned tier = tier_of(size), last = policy_.last_tier_for(size); tier <= last; ++tier) {
     Range* free = indexes.shared[tier].find(size);
-    if (free != nullptr && (oldest == nullptr || free->region->birth < oldest->region->birth)) {
+    if (free != nullptr && (oldest == nullptr || free->segment->birth < oldest->segment->birth)) {
       oldest = free;
     }
   }
@@ -74,7 +74,7 @@ Range* SlabHeap::cut_exactly(Range* free, uint64_t offset, uint64_t size) {
   Slab& slab = slab_of(range);
   if (fence.stream != nullptr) slab.last_use = fence;
   const Range* merged = with_index(slab, [&](auto& index) { return merge(index, range); });
-  if (!merged->is_whole_region()) return;
+  if (!merged->is_whole_segment()) return;
   slab.used_again = true;
   if (!slab.listed) [[unlikely]] {
     idle_.add(slab);
@@ -84,7 +84,7 @@ Range* SlabHeap::cut_exactly(Range* free, uint64_t offset, uint64_t size) {
 Owned<Slab> SlabHeap::detach(Slab& slab) {
   idle_.remove(slab);
   with_index(slab, [&](auto& index) { index.erase(slab.first); });
-  regions_.remove(&slab);
+  segments_.remove(&slab);
   policy_.note_removed(slab);
   return {&slab, {context_.memory}};
 }
@@ -94,7 +94,7 @@ void SlabHeap::attach(Owned<Slab> slab) {
   with_index(*slab, [&](auto& index) { index.insert(slab->first); });
   idle_.add(*slab);
   policy_.note_added(*slab);
-  regions_.push(slab.release());
+  segments_.push(slab.release());
 }
 
 void SlabHeap::settle_in(Owned<Slab> slab, Slab::Kind kind, Miss& miss) {
@@ -289,7 +289,7 @@ lamina_status_t SlabHeap::release_idle(uint64_t target_bytes) {
 }
 
 void SlabHeap::walk_frozen(const Visitor& visitor) const {
-  for (const Region& slab : regions_) {
+  for (const Segment& slab : segments_) {
     for (const Range* range = slab.first; range != nullptr; range = range->after) {
       visitor(slice(slab.base, range->offset, range->size), range->state == Range::State::kLive,
               slab.owner->stream);
