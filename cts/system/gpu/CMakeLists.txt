@@ -2,7 +2,8 @@ set(cts $<TARGET_FILE:lamina-cts> --patience=3000 --gtest_brief=1)
 lamina_add_gpu_check(cuda+trace COMMAND ${cts} --chain cuda+trace:file=/dev/null)
 foreach(chain cuda cuda+arena cuda+arena:mode=slabs cuda+caching cuda+debug cuda+limit:1gib
               cuda+mempool cuda+mempool+caching+debug cuda+mempool+debug+caching
-              cuda+mempool+caching+debug+caching)
+              cuda+mempool+caching+debug+caching cuda+arena+debug cuda+arena+spill
+              cuda+region+arena)
   lamina_add_gpu_check(${chain} COMMAND ${cts} --chain ${chain})
 endforeach()
 

@@ -10,7 +10,7 @@ foreach(spec vulkan vulkan+caching vulkan+arena vulkan+limit:1gib vulkan+debug v
   string(REPLACE "trace" "trace:file=/dev/null" chain ${spec})
   lamina_add_lavapipe_check(cts.${spec} COMMAND ${cts} ${chain})
 endforeach()
-foreach(spec vulkan vulkan+arena+debug)
+foreach(spec vulkan vulkan+arena+debug vulkan+arena+spill)
   lamina_add_lavapipe_check(discrete.cts.${spec} DISCRETE COMMAND ${cts} ${spec})
 endforeach()
 foreach(spec vulkan vulkan+arena vulkan+limit:1gib+caching+debug+trace)
