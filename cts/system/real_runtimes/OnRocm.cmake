@@ -6,7 +6,7 @@ set(excused_hip+mempool
 
 foreach(spec hip hip+arena hip+arena:mode=pages hip+arena:mode=pages+debug hip+caching
              hip+caching+debug hip+debug:guard_page=true hip+limit:1gib hip+mempool hip+trace
-             hip+region+arena hip+region+arena:mode=pages)
+             hip+arena+spill hip+region+arena hip+region+arena:mode=pages)
   string(REPLACE "trace" "trace:file=/dev/null" chain ${spec})
   lamina_add_rocm_check(cts.${spec} COMMAND $<TARGET_FILE:lamina-cts> --chain ${chain} --exclusive
     --gtest_brief=1 --gtest_filter=-${excused_${spec}})
