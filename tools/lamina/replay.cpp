@@ -72,7 +72,7 @@ void try_spilling(FileReport& file, uint64_t room) {
   // The cap is a replay's own, since the job's machine need not be this one. Few have more to
   // spare.
   const std::string spec = concat(kUsualChain, "+spill");
-  ChainResult result = play_within(file.trace, concat(spec, ":max=", room, "b"), room);
+  ChainResult result = play_within(file.trace, concat(spec, ":quiet=true,max=", room, "b"), room);
   result.spec = spec;
   if (result.fits(room) && result.peak_spilled != 0) file.spilling = std::move(result);
 }

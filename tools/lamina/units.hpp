@@ -17,10 +17,9 @@ inline void warn_of_missing_unit(std::string_view prefix, std::string_view size)
     return;
   }
   const std::string written = std::string(prefix).append(size);
-  std::fprintf(stderr,
-               "lamina: warning: %s means %s bytes, so a unit is probably missing; write %s%s\n",
-               written.c_str(), std::string(size).c_str(), written.c_str(),
-               bytes < kKiB ? "gib" : "mib");
+  std::fprintf(
+      stderr, "lamina: warning: %s means %s bytes, so a unit is probably missing; write %s%s\n",
+      written.c_str(), std::string(size).c_str(), written.c_str(), bytes < kKiB ? "gib" : "mib");
 }
 
 // Does the same for each budget in a chain's spec.

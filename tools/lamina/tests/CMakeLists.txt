@@ -13,6 +13,7 @@ endfunction()
 add_command_test(info)
 add_command_test(replay)
 add_command_test(snapshots)
+add_command_test(spill)
 add_command_test(verdicts)
 
 lamina_add_sample(doomed_job doomed_job.cpp)

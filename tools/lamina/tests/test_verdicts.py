@@ -88,6 +88,12 @@ class VerdictTest(CommandTest):
         )
         self.assertNotIn("Recommended", text)
 
+    def test_spilling_is_advised_only_if_a_replay_then_fits(self):
+        command = "lamina run --chain auto+arena+spill train.py"
+        self.assertIn(command, self.commands(self.verdict(died())))
+        self.assertEqual(self.lamina("replay", self.trace).stderr, "")
+        self.assertNotIn(command, self.commands(self.verdict(died(100 * GIB))))
+
     def test_refusals_that_were_survived_are_listed_apart(self):
         job = died(60 * GIB)
         job.allocate(MIB)
