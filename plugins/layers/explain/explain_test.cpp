@@ -110,17 +110,17 @@ TEST_F(ExplainLayer, TheVariablePutsOneOnEveryChainAndFiguresStayTheSame) {
   EXPECT_EQ(pool.statistics().device.live_bytes, 0);
 }
 
-TEST_F(ExplainLayerDeathTest, ARefusalThatWasTooSoonForAReportGetsOneIfItEndsTheJob) {
-  set_command(
-      "if [ -e \"$0.ran\" ]; then echo The last verdict.; else : >\"$0.ran\"; /bin/sleep 1.2; echo "
-      "The first.; fi");
+TEST_F(ExplainLayerDeathTest, ARefusalTooSoonForAReplayIsStillSavedAndReplayedAtExit) {
+  set_command(R"(if [ -e "$0.ran" ]; then echo The last verdict.; exit; fi
+                 : >"$0.ran"; : >"$5"; /bin/sleep 1.2; echo The first.)");
   const auto job = [&] {
     const Chain limited = chain();
-    Buffer live = limited.allocate({.size = kMiB});
-    refusal(limited);
-    const bool is_put_off = refusal(limited).find("If the job ends here") != std::string::npos;
-    live = limited.allocate({.size = 8});
-    std::exit(is_put_off ? 0 : 1);
+    const fs::path page = snapshot().replace_extension(".html");
+    const bool had_page = refusal(limited).find("Report: " + page.string()) != std::string::npos;
+    fs::remove(snapshot());
+    const bool is_put_off = refusal(limited).find("memory: lamina replay") != std::string::npos;
+    limited.allocate({.size = 8});
+    std::exit(had_page && is_put_off && fs::exists(snapshot()) && !fs::exists(page) ? 0 : 1);
   };
   EXPECT_EXIT(job(), ExitedWithCode(0), "The first.*The last verdict");
 }

@@ -16,12 +16,9 @@
 namespace lamina::explain {
 namespace {
 
-// Reports may take this long, and a fiftieth of the job's time.
-constexpr std::chrono::seconds kAllowance{1};
-constexpr int kJobTimePerReportTime = 50;
 constexpr int kReplayTimeoutMs = 60'000;
 // A job that allocates more often than this after a refusal has got over it.
-constexpr uint64_t kMostAllocationsAfterDeath = 16;
+constexpr uint64_t kMostAllocationsAfterDeath = 1000;
 
 // Launchers give a process its rank in one of these.
 std::string rank_part() {
@@ -53,21 +50,24 @@ int save_snapshot(const std::string& path, const Window& window, const Refusal& 
   return error;
 }
 
-// Reads until the child closes the pipe, and kills one that takes too long.
-std::string read_output(int pipe, pid_t child) {
+// Reads until the child closes the pipe. Kills one that takes too long, and then returns nothing.
+std::optional<std::string> read_output(int pipe, pid_t child) {
   std::string output;
   std::array<char, 4096> chunk{};
   for (pollfd wanted{pipe, POLLIN};;) {
     const int ready = poll(&wanted, 1, kReplayTimeoutMs);
-    if (ready == 0) kill(child, SIGKILL);
+    if (ready == 0) {
+      kill(child, SIGKILL);
+      return std::nullopt;
+    }
     const ssize_t count = ready > 0 ? read(pipe, chunk.data(), chunk.size()) : ready;
     if (count == 0 || (count < 0 && errno != EINTR)) return output;
     if (count > 0) output.append(chunk.data(), static_cast<size_t>(count));
   }
 }
 
-// What `lamina replay --brief` prints. Empty if it does not run.
-std::string replay(std::vector<std::string> arguments) {
+// What `lamina replay --brief` prints. Empty if it fails, and nothing if it takes too long.
+std::optional<std::string> replay(std::vector<std::string> arguments) {
   const char* command = secure_getenv("LAMINA_EXPLAIN_COMMAND");
   arguments.insert(arguments.begin(),
                    {command != nullptr ? command : "lamina", "replay", "--brief"});
@@ -89,7 +89,7 @@ std::string replay(std::vector<std::string> arguments) {
       posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
-  std::string output;
+  std::optional<std::string> output = "";
   if (error == 0) guard([&] { output = read_output(ends[0], child); });
   close(ends[0]);
   if (error == 0) TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
@@ -104,40 +104,50 @@ void print(const Explanation& explanation) {
 
 }  // namespace
 
-Explanation Reporter::write_files(const Latest& latest) const {
-  const std::string snapshot = latest.stem + ".pickle";
-  const std::string page = latest.stem + ".html";
-  {
-    const std::optional<Window> window = history_.window_up_to(latest.refusal);
-    if (!window) return {"The history has moved past the refusal, so there is no new report."};
-    if (const int error = save_snapshot(snapshot, *window, latest.refusal)) {
-      return {concat("There is no report: cannot write ", snapshot, ": ", std::strerror(error))};
-    }
+bool Reporter::save(Latest& latest) const {
+  const std::optional<Window> window = history_.window_up_to(latest.refusal);
+  if (!window) {
+    latest.explanation = {"The history has moved past the refusal, so there is no new report."};
+  } else if (const int error = save_snapshot(latest.snapshot_path, *window, latest.refusal)) {
+    latest.explanation = {concat("There is no report: cannot write ", latest.snapshot_path, ": ",
+                                 std::strerror(error))};
+  } else {
+    unlink(latest.page_path.c_str());  // it shows an earlier refusal
+    latest.is_saved = true;
   }
-  std::string answer = replay({snapshot, "--html", page});
-  const bool has_page = !answer.empty() && access(page.c_str(), F_OK) == 0;
-  if (answer.empty()) answer = replay({snapshot});  // a build may lack the page's chart library
-  return {concat(answer, has_page ? concat("Report: ", page, "\n") : "",
-                 "History, for `lamina replay`: ", snapshot),
-          !answer.empty()};
+  return latest.is_saved;
+}
+
+Explanation Reporter::explain(const Latest& latest) {
+  std::optional<std::string> answer = replay({latest.snapshot_path, "--html", latest.page_path});
+  // A build may lack the page's chart library.
+  if (answer && answer->empty()) answer = replay({latest.snapshot_path});
+  std::string text = answer.value_or("");
+  const bool has_verdict = !text.empty();
+  if (access(latest.page_path.c_str(), F_OK) == 0)
+    text += concat("Report: ", latest.page_path, "\n");
+  return {concat(text, "History, for `lamina replay`: ", latest.snapshot_path), has_verdict};
 }
 
 Explanation Reporter::report(const Refusal& refusal, const std::string& folder) {
   const std::lock_guard lock(mutex_);
   const bool is_first = !latest_;
-  latest_ = {refusal,
-             concat(folder, "/lamina-oom", rank_part(), ".", getpid(), ".dev", refusal.device)};
-  const Clock::time_point begin = Clock::now();
-  if (spent_ > kAllowance + (begin - start_) / kJobTimePerReportTime) {
-    return {concat("If the job ends here, its report will be ", latest_->stem, ".html")};
+  const std::string stem =
+      concat(folder, "/lamina-oom", rank_part(), ".", getpid(), ".dev", refusal.device);
+  Latest& latest = latest_.emplace(Latest{refusal, stem + ".pickle", stem + ".html"});
+  if (!saving_.has_time()) {
+    return {concat("If the process exits now, its report will be ", latest.page_path)};
   }
-  const Explanation explanation = write_files(*latest_);
-  spent_ += Clock::now() - begin;
-  latest_->explanation = explanation;
+  if (saving_.charge([&] { return save(latest); })) {
+    if (!replaying_.has_time()) {
+      return {concat("For the lines that hold the memory: lamina replay ", latest.snapshot_path)};
+    }
+    latest.explanation = replaying_.charge([&] { return explain(latest); });
+  }
   // The job may catch the error and never show it.
-  if (is_first) print(explanation);
-  latest_->is_printed = is_first;
-  return explanation;
+  if (is_first) print(*latest.explanation);
+  latest.is_printed = is_first;
+  return *latest.explanation;
 }
 
 void Reporter::finish() {
@@ -146,7 +156,10 @@ void Reporter::finish() {
       history_.allocations_since(latest_->refusal) > kMostAllocationsAfterDeath) {
     return;
   }
-  print(latest_->explanation ? *latest_->explanation : write_files(*latest_));
+  Latest& latest = *latest_;
+  if (!latest.explanation && (latest.is_saved || save(latest)))
+    latest.explanation = explain(latest);
+  print(*latest.explanation);
 }
 
 }  // namespace lamina::explain
