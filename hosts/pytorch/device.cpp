@@ -277,7 +277,7 @@ void Device::tell_profiler(void* address, int64_t change) const {
 }
 
 void Device::release_idle_pools() {
-  for (void* workspace : workspaces_.take_unused(pools_)) free(workspace);
+  free_unused_workspaces();
   pools_.release_idle();
 }
 
@@ -323,11 +323,17 @@ void Device::keep_awake(void* address) {
 // graphs of its own pool it is a temporary like any other.
 void Device::retire_workspaces(const std::vector<void*>& addresses) {
   const std::vector<MempoolId_t> captured = pools_.take_newly_captured();
+  if (addresses.empty()) return;
+  // Only the earlier ones go now. Another thread may be about to launch a product with these.
+  free_unused_workspaces();
   for (void* address : addresses) {
     std::vector<MempoolId_t> graphs = captured;
     const auto leave_out_own = [&](const Allocation& own) { std::erase(graphs, own.pool_id()); };
     if (with_allocation(address, leave_out_own)) workspaces_.add(address, std::move(graphs));
   }
+}
+
+void Device::free_unused_workspaces() {
   for (void* workspace : workspaces_.take_unused(pools_)) free(workspace);
 }
 

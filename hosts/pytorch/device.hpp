@@ -73,7 +73,8 @@ class Device {
   void wake(const std::string& region, uint32_t flags);
   // For a block that goes to another process: its pages no longer sleep.
   void keep_awake(void* address);
-  // Frees those of the blocks that are this device's, each once no graph can be using it.
+  // Takes over those of the blocks that are this device's. Each is freed when more are retired or
+  // the cache is emptied, once no graph can be using it.
   void retire_workspaces(const std::vector<void*>& addresses);
 
   // Arenas have no segments to report, so a change in the reserved bytes gets a snapshot entry
@@ -105,6 +106,7 @@ class Device {
   StreamUse use(NativeStream native);
   const TensorRegion* region_for(const Allocation& allocation);
   void release_idle_pools();
+  void free_unused_workspaces();
   lamina_chain_t* chain_of(const Allocation& allocation) const;
   lamina_status_t obtain(Allocation& allocation, uint64_t size) const;
   uint32_t reclaim(const lamina_request_t* request);

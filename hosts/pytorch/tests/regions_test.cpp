@@ -95,11 +95,13 @@ TEST_P(Adapter, AWorkspaceOutlivesTheGraphsThatMayUseIt) {
   void* pooled = device.allocate(kMiB, stream);
   end_capture();
   device.retire_workspaces({earlier, pooled});
-  EXPECT_TRUE(is_live(earlier));
-  EXPECT_FALSE(is_live(pooled));
+  device.retire_workspaces({});
+  EXPECT_TRUE(is_live(earlier) && is_live(pooled));
 
   void* later = device.allocate(kMiB, stream);
   device.retire_workspaces({later});
+  EXPECT_FALSE(is_live(pooled));
+  device.empty_cache();
   EXPECT_FALSE(is_live(later));
   EXPECT_TRUE(is_live(earlier));
   device.pools().release(kPool);

@@ -6,7 +6,9 @@ namespace lamina::region {
 namespace {
 
 // A chunk takes pages until it has this much.
-constexpr uint64_t kChunkBytes = 512 * kMiB;
+constexpr uint64_t kChunkBytes = 256 * kMiB;
+// As many processes as a machine has GPUs may each be pinning a chunk, unseen by the others.
+constexpr uint64_t kOtherSleepers = 7;
 constexpr uint32_t kPinned =
     LAMINA_MEMORY_HOST_LOCAL | LAMINA_MEMORY_HOST_CACHED | LAMINA_MEMORY_DEVICE_VISIBLE;
 
@@ -55,7 +57,8 @@ lamina_status_t HostCopies::add_chunks(std::span<Page* const> pages) {
   while (!pages.empty()) {
     // Linux promises more than it has, and kills a process that then touches it. Other processes
     // may be falling asleep too, so this asks again for each chunk.
-    if (remaining > available_host_memory()) return LAMINA_OUT_OF_MEMORY;
+    const uint64_t margin = kOtherSleepers * std::min(remaining, kChunkBytes);
+    if (remaining + margin > available_host_memory()) return LAMINA_OUT_OF_MEMORY;
     uint64_t size = 0;
     size_t count = 0;
     while (count < pages.size() && size < kChunkBytes) size += pages[count++]->request.size;

@@ -61,7 +61,9 @@ class TorchMemorySaver:
 
         with (
             self.region(tag, enable_cpu_backup, cpu_backup_backend=cpu_backup_backend),
-            torch.cuda.graph(cuda_graph, pool, stream, capture_error_mode),
+            torch.cuda.graph(
+                cuda_graph, pool=pool, stream=stream, capture_error_mode=capture_error_mode
+            ),
         ):
             yield
 

@@ -73,8 +73,8 @@ def _chosen(names: tuple[str, ...]) -> list[bytes]:
 @contextlib.contextmanager
 def _allocating_in(name: str) -> Iterator[None]:
     outer = getattr(_thread, "region", _NO_REGION)
-    _enter(name)
     try:
+        _enter(name)
         yield
     finally:
         _enter(outer)
