@@ -29,15 +29,20 @@ class Cap {
 
   uint64_t read(uint64_t held) {
     const std::lock_guard lock(mutex_);
-    if (setting_ != LAMINA_SPILL_DEFAULT_MAX) return bytes_ = setting_;
+    const uint64_t available = available_host_memory(root_);
+    // Linux kills a process that pins more than there is, so even a stated cap leaves a reserve.
+    if (setting_ != LAMINA_SPILL_DEFAULT_MAX) {
+      return bytes_ = std::min(setting_, held + available - available / kAvailablePerReserve);
+    }
     // What the layer took itself must not lower its cap, but what others took does. Memory that was
     // never touched has not left the kernel's figure, so only an actual fall is made up for.
-    const uint64_t available = available_host_memory(root_);
     if (held == 0) available_at_start_ = available;
     return bytes_ = std::clamp(available_at_start_, available, available + held) / 2;
   }
 
  private:
+  static constexpr uint64_t kAvailablePerReserve = 8;
+
   const char* root_;
   mutable std::mutex mutex_;  // guards all that follows
   uint64_t setting_ = 0;

@@ -107,8 +107,16 @@ TEST_F(AvailableMemory, TheCapFollowsItUnlessOneIsSet) {
   EXPECT_EQ(cap.read(kGiB), 3 * kGiB / 2);
   set_available(12 * kGiB);
   EXPECT_EQ(cap.read(kGiB), 6 * kGiB);
-  cap.set(20 * kGiB, kGiB);
-  EXPECT_EQ(cap.bytes(), 20 * kGiB);
+  cap.set(10 * kGiB, kGiB);
+  EXPECT_EQ(cap.bytes(), 10 * kGiB);
+}
+
+TEST_F(AvailableMemory, AStatedCapLeavesTheHostAReserve) {
+  spill::Cap cap(64 * kGiB, root_.c_str());
+  EXPECT_EQ(cap.bytes(), 7 * kGiB);
+  // Memory that is never touched, as in a replay, lets it go on.
+  EXPECT_EQ(cap.read(30 * kGiB), 37 * kGiB);
+  EXPECT_EQ(cap.read(60 * kGiB), 64 * kGiB);
 }
 
 }  // namespace
