@@ -1,6 +1,6 @@
 // The `debug` layer: finds misuse. Patterns are written in stream order. The device checks them in
 // that order too where it can; otherwise they are read back once the fence behind them has passed.
-// The lock is never held while waiting for a host's stream or the upstream.
+// The lock is never held while waiting for a fence or the upstream.
 // A call that may read or unmap memory first excludes capture, so none can begin halfway through.
 #include <chrono>
 #include <cinttypes>
