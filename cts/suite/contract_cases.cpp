@@ -22,6 +22,9 @@ constexpr size_t kRequiredSize = sizeof(Table);
 template <>
 constexpr size_t kRequiredSize<lamina_streams_table_t> = offsetof(lamina_streams_table_t,
                                                                   query_capture);
+template <>
+constexpr size_t kRequiredSize<lamina_findings_table_t> = offsetof(lamina_findings_table_t,
+                                                                   take_findings);
 
 template <class... Tables>
 void expect_whole_tables(const Chain& chain) {
