@@ -115,8 +115,9 @@ class ExportServer {
     std::shared_ptr<const Offers::Run> run;
     Answer answer{};
     const lamina_status_t status = guard([&] {
-      const std::lock_guard lock(mutex_);
+      std::unique_lock lock(mutex_);
       Device& device = *devices_.at(question.ticket.device);
+      lock.unlock();
       run = device.offers().export_run(device.chain(), question.ticket.offer,
                                        std::min(question.most_offers, kLongestRun));
     });
