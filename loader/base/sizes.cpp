@@ -73,8 +73,9 @@ lamina_status_t parse_size(const char* text, uint64_t* out_bytes) {
 }
 
 size_t write_size(uint64_t bytes, char* out_text, size_t capacity) {
-  const Unit& unit = *std::find_if(kBinaryUnits.rbegin(), kBinaryUnits.rend() - 1,
-                                   [&](const Unit& candidate) { return bytes >= candidate.bytes; });
+  // What would round to 1024.00 of one unit is 1.00 of the next.
+  const auto reaches = [&](const Unit& unit) { return bytes >= unit.bytes - unit.bytes / 204800; };
+  const Unit& unit = *std::find_if(kBinaryUnits.rbegin(), kBinaryUnits.rend() - 1, reaches);
   std::array<char, 32> text{};
   const double count = static_cast<double>(bytes) / static_cast<double>(unit.bytes);
   char* end = std::to_chars(text.begin(), text.end(), count, std::chars_format::fixed,

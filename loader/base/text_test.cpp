@@ -48,6 +48,7 @@ TEST(Sizes, ArePrintedInTheLargestUnit) {
   EXPECT_EQ(format_size(0), "0 B");
   EXPECT_EQ(format_size(1023), "1023 B");
   EXPECT_EQ(format_size(20 * kMiB), "20 MiB");
+  EXPECT_EQ(format_size(kGiB - 1), "1.00 GiB");
   EXPECT_EQ(format_size(1536 * kMiB), "1.50 GiB");
   EXPECT_EQ(format_size(UINT64_MAX), "16777216.00 TiB");
 

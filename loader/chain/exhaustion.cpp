@@ -30,9 +30,8 @@ Shortage count_holdings(lamina_chain_t& chain, bool on_device) {
     const lamina_counters_t own = counters_of(link, on_device);
     if (link.upstream == nullptr) {
       shortage.held = own.held_bytes;
-    } else if (const lamina_counters_t beneath = counters_of(*link.upstream, on_device);
-               own.held_bytes == beneath.held_bytes && own.live_bytes == beneath.live_bytes) {
-      return;  // it passes on the figures of its upstream
+    } else if (own.live_bytes == counters_of(*link.upstream, on_device).live_bytes) {
+      return;  // it keeps nothing, so what it shows as idle is counted beneath it
     }
     const uint64_t own_idle = excess(own.held_bytes, own.live_bytes);
     idle += own_idle;
@@ -74,13 +73,17 @@ std::string largest_blocks(lamina_chain_t& chain, uint32_t heap) {
   return text;
 }
 
-std::string holdings_line(lamina_chain_t& chain, const Shortage& shortage) {
+std::string holdings_line(lamina_chain_t& chain, const Shortage& shortage, bool on_device) {
   std::string names = chain.name();
   for (lamina_chain_t* link = chain.beneath(); link != nullptr; link = link->beneath()) {
     names.insert(0, concat(link->name(), '+'));
   }
   std::string text = concat(kNextLine, names, " holds ", format_size(shortage.held), ", with ",
                             format_size(shortage.live), " live");
+  // The rest is padding, or belongs to other chains on the driver.
+  if (const uint64_t own = counters_of(chain, on_device).live_bytes; own < shortage.live) {
+    text += concat(" (", format_size(own), " through this chain)");
+  }
   if (shortage.idle_in_pools != 0) {
     text += concat(" and ", format_size(shortage.idle_in_pools), " idle in graphs' pools");
   }
@@ -122,10 +125,19 @@ std::string read_device(lamina_chain_t& chain, Shortage& shortage) {
 }
 
 std::string read_budget(lamina_chain_t& chain, Shortage& shortage) {
-  const auto budget = chain.capability<lamina_budget_table_t>();
   uint64_t allowed = UINT64_MAX;
   uint64_t used = 0;
-  if (budget) budget->query(budget.context, &allowed, &used);
+  // Of several, the one that has least left.
+  for (lamina_chain_t* link = &chain; link != nullptr; link = link->beneath()) {
+    const auto budget = link->capability<lamina_budget_table_t>();
+    if (!budget) continue;
+    uint64_t its_allowed = 0;
+    uint64_t its_used = 0;
+    budget->query(budget.context, &its_allowed, &its_used);
+    if (excess(its_allowed, its_used) >= excess(allowed, used)) continue;
+    allowed = its_allowed;
+    used = its_used;
+  }
   if (allowed == UINT64_MAX) return "";
   if (!shortage.card || excess(allowed, used) <= shortage.free) {
     shortage.limit = allowed;
@@ -169,7 +181,7 @@ std::string exhaustion_text(lamina_chain_t& chain, const lamina_request_t& reque
                             request.size, " bytes) from heap '", heap.name, "' of ", chain.spec(),
                             " on device ", chain.device().index);
   Shortage shortage = count_holdings(chain, on_device);
-  std::string figures = holdings_line(chain, shortage);
+  std::string figures = holdings_line(chain, shortage, on_device);
   if (const std::string blocks = largest_blocks(chain, request.heap); !blocks.empty()) {
     figures += concat(kNextLine, "largest live blocks: ", blocks);
   }

@@ -47,11 +47,20 @@ TEST_F(Exhaustion, AJobThatIsTooLargeIsToldByHowMuchAndEachTotalOnce) {
 }
 
 TEST_F(Exhaustion, ABudgetIsNotTheCardWhereverItLies) {
-  for (const char* spec : {"hip+limit:4gib+arena", "hip+arena+limit:4gib"}) {
+  for (const char* spec :
+       {"hip+limit:4gib+arena", "hip+arena+limit:4gib", "hip+limit:4gib+arena+limit:8gib"}) {
     const Chain chain = Chain::create(spec);
     const Buffer live = chain.allocate({.size = 3 * kGiB});
     EXPECT_THAT(refusal(chain, {.size = 2 * kGiB}),
                 says("more than its limit allows: at least 5 GiB, which is 1 GiB more than the 4"));
+  }
+}
+
+TEST_F(Exhaustion, WhatTwoLinksShowAsIdleCountsOnce) {
+  for (const char* spec : {"hip+mempool", "hip+debug+mempool"}) {
+    const Chain chain = Chain::create(spec);
+    const Buffer live = chain.allocate({.size = 3 * kKiB});
+    EXPECT_THAT(refusal(chain, {.size = 17 * kGiB}), says("with 3 KiB live\n"));
   }
 }
 

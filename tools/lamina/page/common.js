@@ -33,7 +33,8 @@ const formatShare = (share) => `${(100 * share).toFixed(1)}%`;
 
 function formatSize(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-  const power = bytes < 1 ? 0 : Math.floor(Math.log2(bytes) / 10);
+  // What would round to 1024.00 of one unit is 1.00 of the next.
+  const power = bytes < 1 ? 0 : Math.floor(Math.log2(bytes * 1024 / 1023.995) / 10);
   const amount = bytes / 1024 ** power;
   return `${Number.isInteger(amount) ? amount : amount.toFixed(2)} ${units[power]}`;
 }

@@ -23,7 +23,9 @@ add_command_test(explain)
 set_property(TEST command.explain APPEND PROPERTY ENVIRONMENT
   LAMINA_DOOMED_JOB=$<TARGET_FILE:doomed_job>)
 
-add_command_test(recordings extended)
+if(IS_DIRECTORY ${LAMINA_RECORDINGS_DIR}/public-traces)
+  add_command_test(recordings extended)
+endif()
 if(LAMINA_DYGRAPHS_DIR)
   add_command_test(page extended)
 endif()
