@@ -24,6 +24,9 @@ class Cuda final : public Vendor {
     bind(real.allocate_from_pool, "cuMemAllocFromPoolAsync");
     bind(real.free_async, "cuMemFreeAsync");
     bind(real.create_page, "cuMemCreate");
+    bind(real.create_array, "cuArrayCreate_v2");
+    bind(real.create_3d_array, "cuArray3DCreate_v2");
+    bind(real.create_other_array, "cuMipmappedArrayCreate");
     bind(real.create_pool, "cuMemPoolCreate");
     bind(real.destroy_pool, "cuMemPoolDestroy");
     bind(real.set_pool_access, "cuMemPoolSetAccess");
@@ -139,7 +142,12 @@ class CudaHooks : public SharedHooks<Cuda> {
          address_of_hook(allocate_from_pool<kPerThread>)},
         {"cuMemFreeAsync", "", 11020, address_of_hook(free_async<kLegacy>)},
         {"cuMemFreeAsync", "_ptsz", 11020, address_of_hook(free_async<kPerThread>)},
-        {"cuMemCreate", "", 10020, address_of_hook(create_page)},
+        {"cuMemCreate", "", 10020, address_of_hook(make_room_for<&SharedCalls::create_page>)},
+        {"cuArrayCreate", "_v2", 3020, address_of_hook(make_room_for<&SharedCalls::create_array>)},
+        {"cuArray3DCreate", "_v2", 3020,
+         address_of_hook(make_room_for<&SharedCalls::create_3d_array>)},
+        {"cuMipmappedArrayCreate", "", 5000,
+         address_of_hook(make_room_for<&SharedCalls::create_other_array>)},
         {"cuMemPoolCreate", "", 11020, address_of_hook(create_pool)},
         {"cuMemPoolDestroy", "", 11020, address_of_hook(destroy_pool)},
         {"cuMemPoolSetAccess", "", 11020, address_of_hook(set_pool_access)},

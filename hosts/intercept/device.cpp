@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <lamina/frameworks.hpp>
+#include <lamina/verdict.hpp>
 
 namespace lamina::intercept {
 namespace {
 
 constexpr uint64_t kMostDeferredBytes = 256 * kMiB;
 constexpr size_t kMostDeferredBlocks = 4096;
-
-uint64_t less(uint64_t amount, uint64_t taken) { return amount - std::min(amount, taken); }
 
 uint32_t reclaim_deferred(void* device, const lamina_request_t* /*request*/) {
   bool has_freed = false;
@@ -56,36 +55,37 @@ lamina_block_t Device::allocate(uint64_t size, lamina_stream_t* stream) {
   return block;
 }
 
+// The blocks stay listed during the wait, so that a thread that runs out still finds them.
 bool Device::wait_and_free(const lamina_block_t* also) {
-  // Only those that were deferred before the wait began are covered by it.
   std::unique_lock lock(mutex_);
-  std::vector<lamina_block_t> blocks = std::exchange(deferred_, {});
-  const uint64_t bytes = std::exchange(deferred_bytes_, 0);
+  const uint64_t covered = completed_count_ + deferred_.size();
   lock.unlock();
-
   lamina_status_t status = api().chain_synchronize(chain_.get());
-  if (status == LAMINA_OK) {
-    for (const lamina_block_t& block : blocks) {
-      keep_first(status, api().block_free(chain_.get(), &block, LAMINA_HOST_STREAM));
-    }
-    if (also != nullptr) chain_.free_block(*also);
-    check(status);
-    return true;
-  }
+  if (status == LAMINA_OK && also != nullptr) chain_.free_block(*also);
   lock.lock();
-  if (also != nullptr) blocks.push_back(*also);
-  deferred_.insert(deferred_.end(), blocks.begin(), blocks.end());
-  deferred_bytes_ += bytes + (also != nullptr ? also->span.size : 0);
-  if (status != LAMINA_FAILED_PRECONDITION) check(status);
-  return false;
+  if (status != LAMINA_OK) {
+    if (also != nullptr) list_as_deferred(*also);
+    if (status != LAMINA_FAILED_PRECONDITION) check(status);
+    return false;
+  }
+  for (; completed_count_ < covered; ++completed_count_, deferred_.pop_front()) {
+    deferred_bytes_ -= deferred_.front().span.size;
+    keep_first(status, api().block_free(chain_.get(), &deferred_.front(), LAMINA_HOST_STREAM));
+  }
+  check(status);
+  return true;
+}
+
+void Device::list_as_deferred(const lamina_block_t& block) {
+  deferred_.push_back(block);
+  deferred_bytes_ += block.span.size;
 }
 
 void Device::free_after_wait(const lamina_block_t& block) { wait_and_free(&block); }
 
 void Device::defer_free(const lamina_block_t& block) {
   std::unique_lock lock(mutex_);
-  deferred_.push_back(block);
-  deferred_bytes_ += block.span.size;
+  list_as_deferred(block);
   if (deferred_bytes_ <= kMostDeferredBytes && deferred_.size() <= kMostDeferredBlocks) return;
   lock.unlock();
   wait_and_free(nullptr);
@@ -105,14 +105,15 @@ bool Device::release_idle() {
 
 void Device::correct_memory_info(size_t& free_bytes, size_t& total_bytes) {
   uint64_t live = chain_.statistics().device.live_bytes;
-  if (const std::lock_guard lock(mutex_); deferred_bytes_ != 0) live = less(live, deferred_bytes_);
-  free_bytes = std::min(free_bytes + less(held_bytes(), live), total_bytes);
+  if (const std::lock_guard lock(mutex_); deferred_bytes_ != 0)
+    live = excess(live, deferred_bytes_);
+  free_bytes = std::min(free_bytes + excess(held_bytes(), live), total_bytes);
   if (const auto limit = chain_.capability<lamina_budget_table_t>()) {
     uint64_t budget = 0;
     uint64_t used = 0;
     limit->query(limit.context, &budget, &used);
     // Beneath a cache, `used` includes idle memory. Beside `spill`, `live` includes the host's.
-    free_bytes = std::min(free_bytes, less(budget, std::min(used, live)));
+    free_bytes = std::min(free_bytes, excess(budget, std::min(used, live)));
     total_bytes = std::min(total_bytes, budget);
   }
 }

@@ -1,14 +1,14 @@
 // One device's default chain, as intercepted calls use it.
 #pragma once
 
+#include <deque>
 #include <lamina/host.hpp>
 #include <mutex>
-#include <vector>
 
 namespace lamina::intercept {
 
-// Any thread may make any call. `mutex_` protects the deferred frees, and is held for no other
-// call.
+// Any thread may make any call. `mutex_` protects the deferred frees, and is not held during a wait
+// for the device.
 class Device {
  public:
   Device(int ordinal, Chain chain, uint64_t alignment);
@@ -42,6 +42,7 @@ class Device {
  private:
   // Returns false during a capture.
   bool wait_and_free(const lamina_block_t* also);
+  void list_as_deferred(const lamina_block_t& block);  // under `mutex_`
   uint64_t held_bytes() const { return driver_.statistics().device.held_bytes; }
 
   const int ordinal_;
@@ -51,7 +52,8 @@ class Device {
   const Capability<lamina_findings_table_t> findings_;
 
   std::mutex mutex_;
-  std::vector<lamina_block_t> deferred_;
+  std::deque<lamina_block_t> deferred_;  // oldest first
+  uint64_t completed_count_ = 0;         // of those that have left it
   uint64_t deferred_bytes_ = 0;
 };
 

@@ -34,6 +34,9 @@ class Hip final : public Vendor {
     bind(real.allocate_from_pool, "hipMallocFromPoolAsync");
     bind(real.free_async, "hipFreeAsync");
     bind(real.create_page, "hipMemCreate");
+    bind(real.create_array, "hipArrayCreate");
+    bind(real.create_3d_array, "hipArray3DCreate");
+    bind(real.create_other_array, "hipMallocArray");
     bind(real.create_pool, "hipMemPoolCreate");
     bind(real.destroy_pool, "hipMemPoolDestroy");
     bind(real.set_pool_access, "hipMemPoolSetAccess");
@@ -137,7 +140,10 @@ class HipHooks : public SharedHooks<Hip> {
         {"hipMallocAsync", address_of_hook(allocate_async<kLegacy>)},
         {"hipMallocFromPoolAsync", address_of_hook(allocate_from_pool<kLegacy>)},
         {"hipFreeAsync", address_of_hook(free_async<kLegacy>)},
-        {"hipMemCreate", address_of_hook(create_page)},
+        {"hipMemCreate", address_of_hook(make_room_for<&SharedCalls::create_page>)},
+        {"hipArrayCreate", address_of_hook(make_room_for<&SharedCalls::create_array>)},
+        {"hipArray3DCreate", address_of_hook(make_room_for<&SharedCalls::create_3d_array>)},
+        {"hipMallocArray", address_of_hook(make_room_for<&SharedCalls::create_other_array>)},
         {"hipMemPoolCreate", address_of_hook(create_pool)},
         {"hipMemPoolDestroy", address_of_hook(destroy_pool)},
         {"hipMemPoolSetAccess", address_of_hook(set_pool_access)},

@@ -80,9 +80,10 @@ class SharedHooks {
     return self().run([&] { return self().free_async(pointer, meant<kNull>(stream)); });
   }
 
-  static int create_page(void* out, size_t size, const void* properties, uint64_t flags) {
-    return serve_or_pass([] { return false; },
-                         [&] { return real().create_page(out, size, properties, flags); });
+  // For a call that takes device memory, and is never served.
+  template <OwnAllocation SharedCalls::*kCall>
+  static int make_room_for(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e) {
+    return serve_or_pass([] { return false; }, [&] { return (real().*kCall)(a, b, c, d, e); });
   }
 
   static int create_pool(void** out, const PoolProperties* properties) {
@@ -180,7 +181,7 @@ class SharedHooks {
  private:
   struct Instance {
     Kind vendor;
-    Interceptor interceptor{vendor};
+    Interceptor interceptor{vendor, [] { self().check_blocks(); }};
   };
 
   template <NullStream kNull>

@@ -1,6 +1,5 @@
 #include "interceptor.hpp"
 
-#include <cxxabi.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -21,7 +20,7 @@ std::string_view variable(const char* name) {
 
 }  // namespace
 
-Interceptor::Interceptor(Vendor& vendor) : vendor_(vendor) {
+Interceptor::Interceptor(Vendor& vendor, void (*at_exit)()) : vendor_(vendor), at_exit_(at_exit) {
   const std::string_view size = variable("LAMINA_PASS_THROUGH");
   if (!size.empty() && api().parse_size(size.data(), &pass_through_size_) != LAMINA_OK) {
     throw Error(LAMINA_INVALID_ARGUMENT, "LAMINA_PASS_THROUGH: ", api().last_error());
@@ -62,20 +61,17 @@ void* Interceptor::allocate_on(Device& device, size_t size, lamina_stream_t* str
     device.chain().free_block(block, stream);
     throw;
   }
-  if (!has_exit_handler_ && !has_exit_handler_.exchange(true)) check_blocks_at_exit();
+  // The vendor's runtime has started by now, so this runs before the handler that shuts it down.
+  if (allocating_process_ == 0 && allocating_process_.exchange(getpid()) == 0)
+    std::atexit(at_exit_);
   return to_pointer(block.device_address);
 }
 
-// The vendor's runtime has started by now, so this runs before the handler that shuts it down.
-void Interceptor::check_blocks_at_exit() {
-  static const pid_t process = getpid();
-  const auto check_all = [](void* self) {
-    if (getpid() != process) return;
-    guard([&] {
-      for (Device* device : static_cast<Interceptor*>(self)->devices_.all()) device->check_blocks();
-    });
-  };
-  abi::__cxa_atexit(check_all, this, nullptr);
+void Interceptor::check_blocks() noexcept {
+  if (getpid() != allocating_process_) return;
+  guard([&] {
+    for (Device* device : devices_.all()) device->check_blocks();
+  });
 }
 
 bool Interceptor::allocate(const void* caller, void** out, size_t size) {

@@ -24,8 +24,8 @@ struct Allocation {
 // return address of the program's call. All but `run` may throw, so they are called inside it.
 class Interceptor {
  public:
-  // Reads the options from the environment.
-  explicit Interceptor(Vendor& vendor);
+  // Reads the options from the environment. `at_exit` must call `check_blocks`.
+  Interceptor(Vendor& vendor, void (*at_exit)());
 
   // Runs one intercepted call, and leaves its result as the thread's last error.
   template <class Body>
@@ -67,6 +67,8 @@ class Interceptor {
   // `code` is what the vendor said to letting the current device reach `owner`.
   int finish_enabling_peer(int owner, int code);
   void prepare_reset(int ordinal);
+  // Does nothing in a forked child.
+  void check_blocks() noexcept;
 
   Streams& streams() { return streams_; }
   Pools& pools() { return pools_; }
@@ -78,9 +80,9 @@ class Interceptor {
   bool release_idle();
   bool refuse_bad_free(void* pointer);
   bool is_whole_allocation(const Allocation& allocation) const;
-  void check_blocks_at_exit();
 
   Vendor& vendor_;
+  void (*const at_exit_)();
   uint64_t pass_through_size_ = UINT64_MAX;
   bool defers_frees_ = false;
 
@@ -88,13 +90,13 @@ class Interceptor {
   Streams streams_{vendor_, devices_};
   Pools pools_{vendor_};
   AddressTable<Allocation> allocations_;
-  std::atomic<bool> has_exit_handler_{false};
+  std::atomic<pid_t> allocating_process_{0};
 
   std::mutex peers_mutex_;
   std::set<std::pair<int, int>> programs_peers_;  // each is (accessor, owner)
 
   Notice failure_;
-  Notice exhaustion_;
+  Notice exhaustion_{8};  // programs often probe for room before the refusal that ends them
   Notice refused_ipc_;
   Notice refused_free_;
   Notice reset_;

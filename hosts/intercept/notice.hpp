@@ -1,19 +1,23 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <cstdio>
 
 namespace lamina::intercept {
 
-// A line for the user that is printed once, however often a program repeats the call.
+// A line for the user that is printed only so many times, however often a program repeats the call.
 class Notice {
  public:
+  explicit Notice(uint64_t most = 1) : most_(most) {}
+
   void print(const char* text) {
-    if (!is_printed_.exchange(true)) std::fprintf(stderr, "lamina: %s\n", text);
+    if (count_++ < most_) std::fprintf(stderr, "lamina: %s\n", text);
   }
 
  private:
-  std::atomic<bool> is_printed_{false};
+  const uint64_t most_;
+  std::atomic<uint64_t> count_{0};
 };
 
 }  // namespace lamina::intercept

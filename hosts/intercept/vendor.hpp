@@ -58,6 +58,9 @@ struct Real {
   void* address = nullptr;
 };
 
+// One whose arguments are only passed on: at most five, each an integer or a pointer.
+using OwnAllocation = Real<uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t>;
+
 // Those that both vendors have.
 struct SharedCalls {
   Real<void**, size_t> allocate;
@@ -66,7 +69,10 @@ struct SharedCalls {
   Real<void**, size_t, void*> allocate_async;
   Real<void**, size_t, void*, void*> allocate_from_pool;
   Real<void*, void*> free_async;
-  Real<void*, size_t, const void*, uint64_t> create_page;
+  OwnAllocation create_page;
+  OwnAllocation create_array;
+  OwnAllocation create_3d_array;
+  OwnAllocation create_other_array;  // hipMallocArray, or CUDA's mipmapped one
   Real<void**, const PoolProperties*> create_pool;
   Real<void*> destroy_pool;
   Real<void*, const AccessDescription*, size_t> set_pool_access;

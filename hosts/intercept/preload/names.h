@@ -18,6 +18,9 @@
   X(hipMallocFromPoolAsync)           \
   X(hipFreeAsync)                     \
   X(hipMemCreate)                     \
+  X(hipArrayCreate)                   \
+  X(hipArray3DCreate)                 \
+  X(hipMallocArray)                   \
   X(hipMemPoolCreate)                 \
   X(hipMemPoolDestroy)                \
   X(hipMemPoolSetAccess)              \
@@ -48,6 +51,9 @@
   X(cuMemFreeAsync)                   \
   X(cuMemFreeAsync_ptsz)              \
   X(cuMemCreate)                      \
+  X(cuArrayCreate_v2)                 \
+  X(cuArray3DCreate_v2)               \
+  X(cuMipmappedArrayCreate)           \
   X(cuMemPoolCreate)                  \
   X(cuMemPoolDestroy)                 \
   X(cuMemPoolSetAccess)               \

@@ -113,6 +113,23 @@ TEST_F(HipCalls, DeferredFreesKeepBoundedMemoryUntilAWait) {
   EXPECT_EQ(live_bytes(), 0);
 }
 
+TEST_F(HipCalls, AThreadThatRunsOutGetsWhatAnotherIsWaitingToFree) {
+  setenv("LAMINA_DEFER_FREES", "1", 1);
+  use_chain("hip");
+  void* block = plain(600 * kMiB);
+  Hold hold(hip, hip.create_stream());
+  auto freeing = std::async(std::launch::async, [&] { return hipFree(block); });
+  ASSERT_EQ(freeing.wait_for(50ms), std::future_status::timeout);
+  auto allocating = std::async(std::launch::async, [] {
+    while (reported_free() != kGiB) std::this_thread::yield();
+    return plain(600 * kMiB);
+  });
+  EXPECT_EQ(allocating.wait_for(50ms), std::future_status::timeout);
+  hold.release();
+  EXPECT_NE(allocating.get(), nullptr);
+  EXPECT_EQ(freeing.get(), hipSuccess);
+}
+
 TEST_F(HipCalls, WhatIsNotOursGoesToTheVendor) {
   plain(256);
   void* foreign = hip.malloc(4096);
