@@ -1,7 +1,7 @@
 #!/bin/bash
 # Checks the Python package. `package` and `torch` download what they need into ~/.cache/lamina.
 #
-#   check.sh package       the tests on a wheel in a fresh environment, then an install from git
+#   check.sh package       today's and old tests on a wheel, then an install from git
 #   check.sh torch         the allocator against two PyTorch versions, with no card
 #   check.sh gpu [ARG...]  builds and tests in the Python that runs it, which has PyTorch, pytest,
 #                          scikit-build-core and nanobind; the arguments go to pytest
@@ -39,6 +39,9 @@ case ${1:-} in
     prepare_tools
     install_wheel
     from-wheel/bin/python -m pytest -q -m "not gpu and not headers" "$root/python/tests"
+    for release in "$root"/cts/abi/frozen/releases/*; do
+      from-wheel/bin/python -B "$root/cts/abi/frozen/old_programs.py" python "$release" old
+    done
 
     # As a user does who lacks the libraries of the `lamina` command; unoptimised, to save time.
     export SKBUILD_CMAKE_ARGS="-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON;-DCMAKE_CXX_FLAGS_RELEASE=-O0"

@@ -47,4 +47,14 @@ foreach(release IN LISTS releases)
     lamina_add_check(${name}.planted_changes LABELS extended
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/planted_changes.sh ${Python3_EXECUTABLE} ${release})
   endif()
+
+  # python/check.sh runs the third part, since it has a wheel.
+  if(Python3_FOUND AND LAMINA_BUILD_TOOLS AND NOT LAMINA_SANITIZE)
+    foreach(part native command)
+      lamina_add_check(${name}.${part} LABELS extended
+        COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/old_programs.py ${part}
+                ${release} ${name}.${part} --build ${PROJECT_BINARY_DIR}
+        ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:lamina_simulated_cuda>)
+    endforeach()
+  endif()
 endforeach()
