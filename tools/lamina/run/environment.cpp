@@ -128,7 +128,12 @@ void explain_exhaustion() {
 }
 
 void require_debug_layer() {
-  set_unless_chosen("LAMINA_CHAIN", "auto+arena");
+  if (get_variable("LAMINA_CHAIN").empty()) {
+    // The frameworks' default, which lamina/_defaults.py may still move to slabs.
+    for (const char* name : {"LAMINA_CHAIN", "LAMINA_UNCHOSEN_CHAIN"}) {
+      set_variable(name, "auto+limit+arena:overlap=true+debug");
+    }
+  }
   const std::string spec = get_variable("LAMINA_CHAIN");
   for (const std::string& name : plugins_of(spec)) {
     if (name == "debug") return;
