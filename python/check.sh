@@ -1,8 +1,7 @@
 #!/bin/bash
-# Checks the Python package. All but `gpu` download what they need into ~/.cache/lamina.
+# Checks the Python package. `package` and `torch` download what they need into ~/.cache/lamina.
 #
-#   check.sh package       today's and past releases' tests on a wheel in a fresh environment
-#   check.sh git           an install from git, with the command's libraries from PyPI
+#   check.sh package       today's and old tests on a wheel, then an install from git
 #   check.sh torch         the allocator against two PyTorch versions, with no card
 #   check.sh gpu [ARG...]  builds and tests in the Python that runs it, which has PyTorch, pytest,
 #                          scikit-build-core and nanobind; the arguments go to pytest
@@ -35,13 +34,6 @@ install_wheel() {
   install_fresh from-wheel lamina-*.whl numpy pytest
 }
 
-# Replays a trace to a page, and runs a program, with the command of the environment $1.
-use_command() {
-  "$1/bin/lamina" replay "$root/samples/traces/llama_lora_varlen.csv.gz" --html "$1.html" >/dev/null
-  grep --quiet 'getOptionForAxis' "$1.html" # from the chart library
-  [[ $("$1/bin/lamina" run cat /proc/self/maps) == *"/$1/"*/liblamina-preload.so* ]]
-}
-
 case ${1:-} in
   package)
     prepare_tools
@@ -50,15 +42,12 @@ case ${1:-} in
     for release in "$root"/cts/abi/frozen/releases/*; do
       from-wheel/bin/python -B "$root/cts/abi/frozen/old_programs.py" python "$release" old
     done
-    use_command from-wheel
-    ;;
-  git)
-    prepare_tools
+
     # As a user does who lacks the libraries of the `lamina` command; unoptimised, to save time.
-    export LAMINA_LIBRARIES_FROM_PYPI=1 SKBUILD_CMAKE_ARGS=-DCMAKE_CXX_FLAGS_RELEASE=-O0
+    export SKBUILD_CMAKE_ARGS="-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON;-DCMAKE_CXX_FLAGS_RELEASE=-O0"
     install_fresh from-git "git+file://$root"
     from-git/bin/python -c "import lamina; assert lamina.Chain('host+arena').upload(b'ok').read() == b'ok'"
-    use_command from-git
+    { from-git/bin/lamina info 2>&1 || true; } | grep libcli11-dev
     ;;
   torch)
     prepare_tools
@@ -78,7 +67,7 @@ case ${1:-} in
       "$python" -m pytest -m gpu "$root/python/tests" "${@:2}"
     ;;
   *)
-    sed -n '2,8s/^# \?//p' "$0" >&2
+    sed -n '2,7s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac

@@ -1,4 +1,5 @@
 add_subdirectory(trace)
 add_subdirectory(lamina)
 add_subdirectory(lamina/run)
+target_link_libraries(lamina_cli PRIVATE lamina_run)
 add_subdirectory(bench)

@@ -1,4 +1,4 @@
-"""`python -m lamina`: has `build`, and passes other commands to the native program."""
+"""`python -m lamina`: has `build`, and passes other commands to the native programs."""
 
 import argparse
 import os
@@ -7,9 +7,16 @@ import sys
 from typing import NoReturn
 
 from lamina._errors import Error
-from lamina._paths import COMMAND
+from lamina._paths import COMMAND, RUNNER
 
 BUILD_SUMMARY = "Compile the allocator for this PyTorch now, for machines that have no compiler."
+
+
+def run(arguments: list[str]) -> NoReturn:
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(RUNNER, ["lamina-run", "--python", sys.executable, *arguments])
 
 
 def build(arguments: list[str]) -> NoReturn:
@@ -26,14 +33,20 @@ def build(arguments: list[str]) -> NoReturn:
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     if arguments[:1] == ["run"]:
-        arguments[1:1] = ["--python", sys.executable]
+        run(arguments[1:])
     if arguments[:1] == ["build"]:
         build(arguments[1:])
     if arguments in ([], ["-h"], ["--help"]):
         print(f"lamina build: {BUILD_SUMMARY}\n", flush=True)
-    # Python ignores these, and the command and its program would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    if not COMMAND.exists():
+        print(
+            "lamina: this installation has only `run` and `build`, because the libraries that the "
+            "other commands need were missing when it was built. Install them (on Debian and "
+            "Ubuntu: libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev), then reinstall with "
+            "`pip install --force-reinstall --no-cache-dir`.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
     os.execv(COMMAND, ["lamina", *arguments])
 
 

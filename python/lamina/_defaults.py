@@ -30,7 +30,7 @@ def choose(spec: str | None, driver: str) -> None:
         os.environ["LAMINA_CHAIN"] = resolved(spec or present or _DEFAULT)
         if spec:
             os.environ.pop(_UNCHOSEN, None)
-        elif not present or present == os.environ.get(_UNCHOSEN):
+        elif not present:
             os.environ[_UNCHOSEN] = os.environ["LAMINA_CHAIN"]
     elif spec and resolved(spec) != resolved(present or "auto+arena"):
         raise Error(
@@ -44,9 +44,7 @@ def settle() -> str:
     global _is_settled
     spec = os.environ.get("LAMINA_CHAIN", "")
     if not _is_settled and spec == os.environ.get(_UNCHOSEN):
-        default, debug, _ = spec.partition("+debug")  # `lamina run --fail-on-findings` adds that
-        spec = _neighbours.safe_default(default) + debug
-        os.environ["LAMINA_CHAIN"] = os.environ[_UNCHOSEN] = spec
+        spec = os.environ["LAMINA_CHAIN"] = os.environ[_UNCHOSEN] = _neighbours.safe_default(spec)
     _is_settled = True
     _usage.note_use()
     return spec

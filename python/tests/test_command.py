@@ -61,6 +61,15 @@ def test_the_versions_agree():
     assert version("lamina") == lamina.__version__
 
 
+def test_without_the_native_command_it_names_the_libraries(python):
+    script = """
+        import pathlib, lamina.__main__ as command
+        command.COMMAND = pathlib.Path("missing")
+        command.main()
+        """
+    assert "libcli11-dev" in python("script.py", "info", script=script, status=2).stderr
+
+
 @pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])
 def test_run_leaves_the_program_its_arguments_and_status(python, program):
     script = (

@@ -31,15 +31,3 @@ def test_a_finding_names_the_line_of_python(python, simulator):
 def test_a_program_on_the_path_gets_the_signals_that_python_ignores():
     command = [sys.executable, "-m", "lamina", "run", "sh", "-c", "kill -PIPE $$"]
     assert subprocess.run(command).returncode == -signal.SIGPIPE
-
-
-def test_failing_on_findings_leaves_the_default_free_to_move_to_slabs(python):
-    script = """
-        import sys
-        from lamina import _defaults
-        sys.modules["vllm"] = sys
-        _defaults.choose(None, "cuda")
-        print(_defaults.settle())
-        """
-    result = python("-m", "lamina", "run", "--fail-on-findings", "script.py", script=script)
-    assert result.stdout == "cuda+limit+arena:overlap=true,mode=slabs+debug\n"

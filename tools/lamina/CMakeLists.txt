@@ -1,3 +1,4 @@
+find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_path(LAMINA_DYGRAPHS_DIR dygraph.min.js PATH_SUFFIXES share/javascript/dygraphs
@@ -33,7 +34,7 @@ add_executable(lamina_cli
 set_target_properties(lamina_cli PROPERTIES OUTPUT_NAME lamina)
 target_include_directories(lamina_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(lamina_cli PRIVATE
-  lamina::lamina lamina_traces fmt::fmt nlohmann_json::nlohmann_json)
+  lamina::lamina lamina_traces CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # These run once and are mostly library templates, which take long to optimise.
 set_source_files_properties(info.cpp main.cpp page.cpp report_json.cpp
                             PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,11 +1,11 @@
 // The `lamina` command: its options and its exit status.
+#include <CLI/CLI.hpp>
 #include <charconv>
 #include <cstdio>
 #include <cstring>
 #include <lamina/host.hpp>
 
 #include "commands.hpp"
-#include "run/options.hpp"
 #include "run/run.hpp"
 #include "units.hpp"
 
@@ -27,141 +27,121 @@ Exit status: 0 for success; 1 if an allocation failed or a chain did not fit;
 2 for a bad call, bad input or a chain that cannot be made. `lamina run` exits
 with its program's status.)";
 
-constexpr const char* kReplayFooter = R"(
-A TRACE is an RMM log, a PyTorch memory snapshot (pickle or JSON) or a MiniMalloc table, plain or
-gzipped. - is standard input.
-
-Examples:
+constexpr const char* kReplayFooter = R"(Examples:
   lamina replay snapshot.pickle --html memory.html
   lamina replay rmm.csv.gz --capacity 24gib
-  lamina replay rank*.pickle --chain host+arena --min-capacity
-)";
+  lamina replay rank*.pickle --chain host+arena --min-capacity)";
 
+const CLI::Validator kNotEmpty(
+    [](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
+
+// CLI11 would wrap "-1" around and read "010" as octal.
 template <class Target>
-Option number(std::string name, Target& target, uint32_t least, std::string help) {
-  return {std::move(name), "N", std::move(help), [&target, least](const std::string& text) {
-            uint32_t value = 0;
-            const auto [stop, error] =
-                std::from_chars(text.data(), text.data() + text.size(), value);
-            if (error != std::errc() || *stop != '\0' || value < least) {
-              throw Error(LAMINA_INVALID_ARGUMENT, "'", text, "' is no whole number from ", least);
-            }
-            target = value;
-          }};
+CLI::Option* add_number(CLI::App& command, const std::string& name, Target& target, uint32_t least,
+                        const std::string& help) {
+  const auto read = [&target, name, least](const std::string& text) {
+    uint32_t number = 0;
+    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error != std::errc() || *stop != '\0' || number < least) {
+      throw CLI::ValidationError(name, concat("'", text, "' is no whole number from ", least));
+    }
+    target = number;
+  };
+  return command.add_option_function<std::string>(name, read, help)->type_name("N");
 }
 
-Option size(const std::string& name, std::optional<uint64_t>& target, std::string help) {
-  return {name, "SIZE", std::move(help), [&target, name](const std::string& text) {
-            check(api().parse_size(text.c_str(), &target.emplace()));
-            warn_of_missing_unit(name + " ", text);
-          }};
+void add_size(CLI::App& command, const std::string& name, std::optional<uint64_t>& target,
+              const std::string& help) {
+  const auto read = [&target, name](const std::string& text) {
+    if (api().parse_size(text.c_str(), &target.emplace()) != LAMINA_OK) {
+      throw CLI::ValidationError(name, api().last_error());
+    }
+    warn_of_missing_unit(name + " ", text);
+  };
+  command.add_option_function<std::string>(name, read, help)->type_name("SIZE");
 }
 
-auto into(std::string& target) {
-  return [&target](const std::string& text) { target = text; };
+void add_shared_options(CLI::App& command, std::vector<std::string>& layers, bool& json) {
+  command
+      .add_option("--device_allocator", layers,
+                  "A layer to stack on the chain, as in IREE. Repeat it, innermost first")
+      ->type_name("LAYER")
+      ->check(kNotEmpty)
+      ->allow_extra_args(false);
+  command.add_flag("--json", json, "Print JSON");
 }
 
-auto into(std::vector<std::string>& target) {
-  return [&target](const std::string& text) { target.push_back(text); };
+CLI::App* add_info(CLI::App& app, InfoOptions& options) {
+  CLI::App* info =
+      app.add_subcommand("info", "List plugins and devices, and describe a chain and its heaps");
+  info->add_option("--chain", options.chain, "The chain. Default: LAMINA_CHAIN, or auto+arena")
+      ->type_name("SPEC")
+      ->check(kNotEmpty);
+  add_shared_options(*info, options.layers, options.json);
+  return info;
 }
 
-Option layers(std::vector<std::string>& target) {
-  return {"--device_allocator", "LAYER",
-          "A layer to stack on the chain, as in IREE. Repeat it, innermost first", into(target)};
-}
-
-Subcommand describe_info(InfoOptions& options) {
-  return {.usage = "lamina info [OPTION...]",
-          .summary = "List plugins and devices, and describe a chain and its heaps",
-          .options = {{"--chain", "SPEC", "The chain. Default: LAMINA_CHAIN, or auto+arena",
-                       into(options.chain)},
-                      layers(options.layers),
-                      flag("--json", options.json, "Print JSON")}};
-}
-
-Subcommand describe_replay(ReplayOptions& options) {
-  return {
-      .usage = "lamina replay [OPTION...] TRACE...",
-      .summary = "Run recorded allocations through chains, and compare them",
-      .options =
-          {
-              {"--chain", "SPEC", "A chain to compare. Repeat it. Default: a set that needs no GPU",
-               into(options.chains)},
-              layers(options.layers),
-              flag("--json", options.json, "Print JSON"),
-              size("--capacity", options.capacity,
-                   "Ask whether the job fits this much memory, such as 24gib"),
-              size("--card", options.card,
-                   "The size of the card that the job ran out on, or its cap. PyTorch's snapshots "
-                   "lack it"),
-              flag("--brief", options.brief, "Print only the answer, without the table of chains"),
-              flag("--min-capacity", options.find_capacity,
-                   "Find the least memory that each chain needs"),
-              number("--device", options.device, 0,
-                     "The device to read from a snapshot that has several"),
-              number("--passes", options.passes, 1,
-                     "Replay N times on each chain and time the last pass, when it is warm. "
-                     "Default: 1"),
-              {"--html", "FILE", "Also write a self-contained page with charts",
-               into(options.html)},
-              number("--at", options.map_moment, 0,
-                     "Open the page's address map after event N. Default: the peak"),
-          },
-      .footer = kReplayFooter};
-}
-
-std::string overview(bool with_options) {
-  run::Options for_run;
-  InfoOptions for_info;
-  ReplayOptions for_replay;
-  std::string text =
-      "Lamina, a GPU memory runtime whose allocators are plugins.\n"
-      "usage: lamina (SUBCOMMAND | --help | --help-all | --version)\n\n";
-  for (const Subcommand& each :
-       {run::describe_command(for_run), describe_info(for_info), describe_replay(for_replay)}) {
-    text += with_options ? each.help() + "\n" : concat(each.usage, "\n    ", each.summary, "\n\n");
-  }
-  return concat(text, kFooter, "\n");
-}
-
-int start_info(int count, char** arguments) {
-  InfoOptions options;
-  std::vector<std::string> operands;
-  const Subcommand command = describe_info(options);
-  if (!command.parse(count, arguments, operands)) return kExitSuccess;
-  if (!operands.empty()) command.refuse(concat("'", operands.front(), "' was not expected"));
-  return run_info(options);
-}
-
-int start_replay(int count, char** arguments) {
-  ReplayOptions options;
-  const Subcommand command = describe_replay(options);
-  if (!command.parse(count, arguments, options.files)) return kExitSuccess;
-  if (options.files.empty()) command.refuse("name a TRACE");
-  if (options.brief && options.json) command.refuse("--brief excludes --json");
-  if (options.map_moment && options.html.empty()) command.refuse("--at needs --html");
-  return run_replay(options);
-}
-
-int start(int count, char** arguments) {
-  const std::string name = count > 0 ? arguments[0] : "";
-  if (name == "run") return run::main(count, arguments);
-  if (name == "info") return start_info(count, arguments);
-  if (name == "replay") return start_replay(count, arguments);
-  if (name == "--version") {
-    std::printf("lamina %s\n", api().version);
-  } else if (name == "-h" || name == "--help" || name == "--help-all") {
-    std::fputs(overview(name == "--help-all").c_str(), stdout);
-  } else {
-    if (count > 0) std::fprintf(stderr, "lamina: there is no subcommand '%s'\n", name.c_str());
-    std::fputs(overview(false).c_str(), stderr);
-    return kExitBadInput;
-  }
-  return kExitSuccess;
+void add_replay(CLI::App& app, ReplayOptions& options) {
+  CLI::App* replay =
+      app.add_subcommand("replay", "Run recorded allocations through chains, and compare them");
+  replay->footer(kReplayFooter);
+  replay
+      ->add_option(
+          "TRACE", options.files,
+          "RMM logs, PyTorch memory snapshots (pickle or JSON) or MiniMalloc tables, plain "
+          "or gzipped. - is standard input")
+      ->type_name("")
+      ->required();
+  replay
+      ->add_option("--chain", options.chains,
+                   "A chain to compare. Repeat it. Default: a set that needs no GPU")
+      ->type_name("SPEC")
+      ->check(kNotEmpty)
+      ->allow_extra_args(false);
+  add_shared_options(*replay, options.layers, options.json);
+  add_size(*replay, "--capacity", options.capacity,
+           "Ask whether the job fits this much memory, such as 24gib");
+  add_size(*replay, "--card", options.card,
+           "The size of the card that the job ran out on, or its cap. PyTorch's snapshots lack it");
+  replay->add_flag("--brief", options.brief, "Print only the answer, without the table of chains")
+      ->excludes("--json");
+  replay->add_flag("--min-capacity", options.find_capacity,
+                   "Find the least memory that each chain needs");
+  add_number(*replay, "--device", options.device, 0,
+             "The device to read from a snapshot that has several");
+  add_number(*replay, "--passes", options.passes, 1,
+             "Replay N times on each chain and time the last pass, when it is warm. Default: 1");
+  CLI::Option* html =
+      replay->add_option("--html", options.html, "Also write a self-contained page with charts")
+          ->type_name("FILE")
+          ->check(kNotEmpty);
+  add_number(*replay, "--at", options.map_moment, 0,
+             "Open the page's address map after event N. Default: the peak")
+      ->needs(html);
 }
 
 int dispatch(int argc, char** argv) {
-  const int status = start(argc - 1, argv + 1);
+  if (argc > 1 && std::strcmp(argv[1], "run") == 0) return run::main(argc - 1, argv + 1);
+  CLI::App app("Lamina, a GPU memory runtime whose allocators are plugins.", "lamina");
+  app.set_version_flag("--version", concat("lamina ", api().version));
+  app.set_help_all_flag("--help-all", "Print the options of every subcommand and exit");
+  app.require_subcommand(0, 1);
+  InfoOptions info_options;
+  ReplayOptions replay_options;
+  app.add_subcommand("run", run::kSummary);  // for the help: it reads its own options
+  const CLI::App* info = add_info(app, info_options);
+  add_replay(app, replay_options);
+  app.footer(kFooter);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kExitSuccess : kExitBadInput;
+  }
+  if (!info->parsed() && !app.got_subcommand("replay")) {
+    std::fputs(app.help().c_str(), stderr);
+    return kExitBadInput;
+  }
+  const int status = info->parsed() ? run_info(info_options) : run_replay(replay_options);
   if (std::fflush(stdout) != 0) {
     throw Error(LAMINA_INTERNAL, "cannot write the output: ", std::strerror(errno));
   }

@@ -45,10 +45,6 @@ replay() {
   expect_moved_library "$1"
   cp "$SOURCE/cts/support/traces/release-0.1.0.csv" trace.csv
   "$CMAKE" -DLAMINA="$1" -DTRACE=trace.csv -P "$SOURCE/cts/support/traces/replay.cmake"
-  [[ $("$1" run cat /proc/self/maps) == *"$prefix/$LIBDIR/liblamina-preload.so"* ]] ||
-    fail "lamina run does not preload the installed library"
-  [[ $(ldd "$prefix/$LIBDIR/liblamina-intercept.so") == *"liblamina.so.1 => $prefix/"* ]] ||
-    fail "the installed hooks load another library"
 }
 
 copy_consumer() {

@@ -128,12 +128,7 @@ void explain_exhaustion() {
 }
 
 void require_debug_layer() {
-  if (get_variable("LAMINA_CHAIN").empty()) {
-    // The frameworks' default, which lamina/_defaults.py may still move to slabs.
-    for (const char* name : {"LAMINA_CHAIN", "LAMINA_UNCHOSEN_CHAIN"}) {
-      set_variable(name, "auto+limit+arena:overlap=true+debug");
-    }
-  }
+  set_unless_chosen("LAMINA_CHAIN", "auto+arena");
   const std::string spec = get_variable("LAMINA_CHAIN");
   for (const std::string& name : plugins_of(spec)) {
     if (name == "debug") return;

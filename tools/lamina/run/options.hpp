@@ -4,8 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "command_line.hpp"
-
 namespace lamina::run {
 
 struct Options {
@@ -16,11 +14,15 @@ struct Options {
   bool defer_frees = false;
   bool explain = false;
   bool fail_on_findings = false;
+  bool help = false;
   bool is_module = false;            // the command follows -m
   std::vector<std::string> command;  // the program and its arguments
 };
 
-// Parsing with the result fills `options`.
-cli::Subcommand describe_command(Options& options);
+extern const char* const kUsage;
+extern const char* const kHelp;
+
+// Throws an Error with LAMINA_INVALID_ARGUMENT for a bad call.
+Options parse_options(int count, char** arguments);
 
 }  // namespace lamina::run

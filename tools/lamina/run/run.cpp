@@ -16,6 +16,7 @@ namespace lamina::run {
 namespace {
 
 constexpr int kExitFindings = 1;
+constexpr int kExitBadCall = 2;
 // As in a shell.
 constexpr int kExitNotExecutable = 126;
 constexpr int kExitNotFound = 127;
@@ -48,8 +49,7 @@ void prepare_environment(const Options& options, const Program& program) {
   if (options.fail_on_findings) require_debug_layer();
   if (options.explain) explain_exhaustion();
   reach_frameworks();
-  const bool is_asked = options.intercept || options.defer_frees || !options.pass_through.empty();
-  if (program.is_python && !is_asked) return;
+  if (program.is_python && !options.intercept) return;
 
   intercept_vendors();
   if (!options.pass_through.empty()) set_variable("LAMINA_PASS_THROUGH", options.pass_through);
@@ -68,7 +68,7 @@ int become(Program program) {
   arguments.reserve(program.arguments.size() + 1);
   for (std::string& argument : program.arguments) arguments.push_back(argument.data());
   arguments.push_back(nullptr);
-  execvp(program.file.c_str(), arguments.data());
+  execv(program.file.c_str(), arguments.data());
   const int cause = errno;
   std::fprintf(stderr, "lamina: cannot run %s: %s\n", program.file.c_str(),
                cause == ENOENT ? "its interpreter is missing" : std::strerror(cause));
@@ -91,19 +91,23 @@ int run_and_judge_findings(const Program& program) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  Options options;
-  const cli::Subcommand command = describe_command(options);
-  if (!command.parse(count, arguments, options.command)) return 0;
-  if (options.command.empty()) command.refuse("name a program, or a module after -m");
-  Program program;
   try {
-    program = find_program(options);
+    const Options options = parse_options(count, arguments);
+    if (options.help) {
+      std::printf("%s%s", kUsage, kHelp);
+      return 0;
+    }
+    const Program program = find_program(options);
+    prepare_environment(options, program);
+    return options.fail_on_findings ? run_and_judge_findings(program) : become(program);
   } catch (const Error& error) {
+    std::fprintf(stderr, "%slamina: %s\n", error.status() == LAMINA_INVALID_ARGUMENT ? kUsage : "",
+                 error.what());
+    return error.status() == LAMINA_NOT_FOUND ? kExitNotFound : kExitBadCall;
+  } catch (const std::exception& error) {
     std::fprintf(stderr, "lamina: %s\n", error.what());
-    return kExitNotFound;
+    return kExitBadCall;
   }
-  prepare_environment(options, program);
-  return options.fail_on_findings ? run_and_judge_findings(program) : become(program);
 }
 
 }  // namespace lamina::run

@@ -69,10 +69,6 @@ class Run(CommandTest):
             result = self.lamina("run", "--python", sys.executable, script, stdin=PRINT_MODE)
             self.assertEqual(result.stdout, "[] False\n", script)
 
-    def test_a_script_without_a_first_line_goes_to_the_shell(self):
-        self.program("bare", "exit 6")
-        self.lamina("run", "./bare", status=6)
-
     def test_a_folder_hides_no_program(self):
         (self.folder / "echo").mkdir()
         self.assertEqual(self.lamina("run", "--python", "python3", "echo", "hi").stdout, "hi\n")
