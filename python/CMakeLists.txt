@@ -1,10 +1,10 @@
 if(NOT SKBUILD)
   find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
   # Each makes its own environment under ~/.cache/lamina.
-  foreach(part package torch)
+  foreach(part package git torch)
     lamina_add_check(python.${part} LABELS extended
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${part} ENVIRONMENT PYTHON=${Python3_EXECUTABLE})
-    set_tests_properties(python.${part} PROPERTIES RESOURCE_LOCK python_environment)
+    set_tests_properties(python.${part} PROPERTIES RESOURCE_LOCK python_environment PROCESSORS 2)
   endforeach()
   return()
 endif()

@@ -1,7 +1,8 @@
 #!/bin/bash
-# Checks the Python package. `package` and `torch` download what they need into ~/.cache/lamina.
+# Checks the Python package. All but `gpu` download what they need into ~/.cache/lamina.
 #
-#   check.sh package       today's and old tests on a wheel, then an install from git
+#   check.sh package       today's and past releases' tests on a wheel in a fresh environment
+#   check.sh git           an install from git
 #   check.sh torch         the allocator against two PyTorch versions, with no card
 #   check.sh gpu [ARG...]  builds and tests in the Python that runs it, which has PyTorch, pytest,
 #                          scikit-build-core and nanobind; the arguments go to pytest
@@ -42,7 +43,9 @@ case ${1:-} in
     for release in "$root"/cts/abi/frozen/releases/*; do
       from-wheel/bin/python -B "$root/cts/abi/frozen/old_programs.py" python "$release" old
     done
-
+    ;;
+  git)
+    prepare_tools
     # As a user does who lacks the libraries of the `lamina` command; unoptimised, to save time.
     export SKBUILD_CMAKE_ARGS="-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON;-DCMAKE_CXX_FLAGS_RELEASE=-O0"
     install_fresh from-git "git+file://$root"
@@ -67,7 +70,7 @@ case ${1:-} in
       "$python" -m pytest -m gpu "$root/python/tests" "${@:2}"
     ;;
   *)
-    sed -n '2,7s/^# \?//p' "$0" >&2
+    sed -n '2,8s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac
