@@ -20,12 +20,12 @@ struct NvmlProcess {
   std::array<unsigned, 2> instance_ids;
 };
 
-template <class Function>
-Function* require_symbol(const lamina_library_t* library, const char* name) {
-  void* address = nullptr;
-  const lamina_symbol_t symbol{name, &address, 1};
+template <class... Parameters>
+gpu::Function<Parameters...> require_symbol(const lamina_library_t* library, const char* name) {
+  gpu::Function<Parameters...> function{.name = name};
+  const lamina_symbol_t symbol{name, &function.address, 1};
   check(api().library_bind(library, &symbol, 1));
-  return reinterpret_cast<Function*>(address);
+  return function;
 }
 
 // Throws if NVML is missing, and is empty if it does not answer.
@@ -35,9 +35,9 @@ inline std::vector<NvmlProcess> list_processes(const gpu::Uuid& uuid) {
   const lamina_library_search_t search{sizeof(search), nullptr, "libnvidia-ml", kSonames.data()};
   const lamina_library_t* nvml = nullptr;
   check(api().library_open(&search, &nvml));
-  static const int start_error = require_symbol<int()>(nvml, "nvmlInit_v2")();
-  const auto find = require_symbol<int(const char*, void**)>(nvml, "nvmlDeviceGetHandleByUUID");
-  const auto list = require_symbol<int(void*, unsigned*, NvmlProcess*)>(
+  static const int start_error = require_symbol<>(nvml, "nvmlInit_v2")();
+  const auto find = require_symbol<const char*, void**>(nvml, "nvmlDeviceGetHandleByUUID");
+  const auto list = require_symbol<void*, unsigned*, NvmlProcess*>(
       nvml, "nvmlDeviceGetComputeRunningProcesses_v3");
 
   std::string name = "GPU";
@@ -73,8 +73,8 @@ class WithProcessMemory : public Driver {
  private:
   uint64_t query() {
     const Capability<lamina_runtime_table_t> runtime(query_capability(LAMINA_CAPABILITY_RUNTIME));
-    const auto read_uuid = require_symbol<int(gpu::Uuid*, int)>(runtime->library(runtime.context),
-                                                                "cuDeviceGetUuid_v2");
+    const auto read_uuid =
+        require_symbol<gpu::Uuid*, int>(runtime->library(runtime.context), "cuDeviceGetUuid_v2");
     gpu::Uuid uuid{};
     if (read_uuid(&uuid, static_cast<int>(runtime->native_device(runtime.context))) != 0) return 0;
     lamina_statistics_t own{};
