@@ -1,4 +1,4 @@
-"""Lamina, a GPU memory runtime. `lamina.torch`, `lamina.cupy` and `lamina.numba` install it."""
+"""Lamina, a GPU memory runtime. The modules `torch`, `cupy`, `numba` and `rmm` each install it."""
 
 from lamina import _core
 from lamina._buffer import Buffer

@@ -6,6 +6,8 @@ import pkgutil
 import pytest
 
 import lamina
+import lamina.rmm
+import lamina.torch
 
 MEMBERS = {
     "Chain": """allocate budget can_share create_stream device device_memory empty enable_peer
@@ -42,3 +44,8 @@ def test_the_members(name):
     kind = getattr(lamina, name)
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     assert public(dir(kind)) | {field.name for field in fields} == set(MEMBERS[name].split())
+
+
+def test_the_adapters():
+    assert lamina.torch.__all__ == ["install", "region", "sleep", "wake"]
+    assert lamina.rmm.__all__ == ["install", "memory_resource"]

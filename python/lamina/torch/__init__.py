@@ -62,7 +62,7 @@ def _refuse_another_backend() -> None:
 
 def _replace_memory_saver() -> None:
     module = sys.modules.setdefault("torch_memory_saver", _memory_saver)
-    if not getattr(module, "IS_LAMINAS", False):
+    if not getattr(module, "IS_STAND_IN", False):
         print(
             "lamina: torch_memory_saver cannot see Lamina's memory, so its pause() will free "
             "nothing; import it after lamina.torch.install(), or use `lamina run`",

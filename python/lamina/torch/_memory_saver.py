@@ -11,7 +11,7 @@ from typing import Any
 from lamina._errors import UnsupportedError
 from lamina.torch import _regions
 
-IS_LAMINAS = True
+IS_STAND_IN = True  # tells this module from the real one
 
 # A tag may have tensors with and without a backup, so it is up to two of Lamina's regions. Each
 # maps to its tag, and to whether it keeps its contents.

@@ -7,6 +7,10 @@ import pytest
 import lamina.torch
 
 
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.gpu)
+
+
 @pytest.fixture(scope="session")
 def installed_torch():
     torch = pytest.importorskip("torch")

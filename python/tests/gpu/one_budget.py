@@ -1,5 +1,7 @@
 """JAX and PyTorch take turns with most of one budget. Run it with a limit of 2 GiB."""
 
+import time
+
 import jax
 import pytest
 import torch
@@ -19,6 +21,11 @@ with pytest.raises(torch.OutOfMemoryError):
     torch.ones(COUNT, dtype=torch.int32, device="cuda")
 assert int(array.sum()) == COUNT
 array.delete()
+# XLA frees on a thread of its own, once it has seen the last kernel end.
+deadline = time.monotonic() + 10
+while live_bytes() >= 4 * COUNT:
+    assert time.monotonic() < deadline, "JAX has not freed its array"
+    time.sleep(0.01)
 
 tensor = torch.full((COUNT,), 2, dtype=torch.int32, device="cuda")
 with pytest.raises(Exception, match="RESOURCE_EXHAUSTED"):

@@ -9,7 +9,6 @@ import pytest
 import lamina
 import lamina.cupy
 
-pytestmark = pytest.mark.gpu
 MIB = 1 << 20
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import lamina
 
-pytestmark = pytest.mark.gpu
 MIB = 1 << 20
 
 

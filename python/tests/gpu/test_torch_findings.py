@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.gpu
 SAMPLE = Path(__file__).parents[3] / "samples/triton_overrun/overrun.py"
 RUN = ("-m", "lamina", "run", "--fail-on-findings")
 

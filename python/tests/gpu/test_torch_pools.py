@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.gpu
 MIB = 1 << 20
 
 SUPPLIER = """

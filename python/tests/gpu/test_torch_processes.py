@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.gpu
 REPOSITORY = Path(__file__).parents[3]
 
 

@@ -6,8 +6,6 @@ import pytest
 import lamina
 from lamina.torch import region, sleep, wake
 
-pytestmark = pytest.mark.gpu
-
 MIB = 1 << 20
 SAMPLE = Path(__file__).parents[3] / "samples" / "pytorch_sleep" / "generate_and_train.py"
 

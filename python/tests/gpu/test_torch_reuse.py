@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.gpu
-
 # Each use of a block is queued before its free, without record_stream. Streams are ordered only
 # before the owner's next allocation.
 RANDOM_PROGRAMS = """

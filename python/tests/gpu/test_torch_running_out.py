@@ -1,10 +1,15 @@
 """Real jobs that run out of memory, and what Lamina says of them. Each needs the whole card."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
+
+pytestmark = pytest.mark.skipif(
+    "PYTEST_XDIST_WORKER" in os.environ, reason="needs the whole card; run it without -n"
+)
 
 JOBS = Path(__file__).with_name("ways_to_run_out.py")
 ON_EVERY_ALLOCATOR = ["too_large", "growth", "graph_pools", "other_process"]

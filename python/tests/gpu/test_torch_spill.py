@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.gpu
-
 SAMPLE = Path(__file__).parents[3] / "samples/pytorch_spill/train.py"
 SPILLING = {"LAMINA_FRAMEWORKS": "torch", "LAMINA_CHAIN": "auto+limit+arena+spill"}
 

@@ -4,7 +4,6 @@ import pytest
 
 import lamina
 
-pytestmark = pytest.mark.gpu
 MIB = 1 << 20
 
 
