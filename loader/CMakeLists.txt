@@ -1,9 +1,9 @@
 add_library(lamina SHARED
   api.cpp pointer_api.cpp
-  base/errors.cpp base/flags.cpp base/sizes.cpp base/text.cpp
+  base/errors.cpp base/flags.cpp base/sizes.cpp
   buffer/block_storage.cpp buffer/buffer.cpp buffer/buffer_access.cpp
   chain/blocks.cpp chain/chain.cpp chain/chain_builder.cpp chain/default_chains.cpp
-  chain/reclaiming.cpp chain/reports.cpp chain/request.cpp chain/sharing.cpp chain/spec.cpp
+  chain/reclaiming.cpp chain/reports.cpp chain/request.cpp chain/sharing.cpp
   chain/exhaustion.cpp chain/listing.cpp chain/streams.cpp
   device/delayed_frees.cpp device/driver_frees.cpp device/reclaimer.cpp
   registry/library.cpp registry/registry.cpp

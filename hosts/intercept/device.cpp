@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <lamina/frameworks.hpp>
-#include <lamina/verdict.hpp>
 
 namespace lamina::intercept {
 namespace {

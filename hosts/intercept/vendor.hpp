@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lamina/host.hpp>
+#include <lamina/symbol.hpp>
 
 namespace lamina::intercept {
 
@@ -45,17 +46,12 @@ inline void* to_pointer(uint64_t address) { return reinterpret_cast<void*>(addre
 // The null stream, the legacy handle and the per-thread handle, which no call creates or destroys.
 inline bool is_built_in(const void* stream) { return to_address(stream) <= kStreamPerThread; }
 
-// A function that the vendor's library may lack. Our types match the vendor's in layout only.
+// The vendor's own function, as opposed to its hook. The library may lack it.
 template <class... Parameters>
-struct Real {
-#if defined(__clang__)
-  __attribute__((no_sanitize("function")))
-#endif
+struct Real : Symbol<int, Parameters...> {
   int operator()(Parameters... arguments) const {
-    if (address == nullptr) return kErrorNotSupported;
-    return reinterpret_cast<int (*)(Parameters...)>(address)(arguments...);
+    return *this ? Symbol<int, Parameters...>::operator()(arguments...) : kErrorNotSupported;
   }
-  void* address = nullptr;
 };
 
 // One whose arguments are only passed on: at most five, each an integer or a pointer.

@@ -346,7 +346,7 @@ void Device::note_reserved_bytes() {
 void Device::empty_pool(MempoolId_t pool) {
   const uint64_t held = shared_.statistics().device.held_bytes;
   const uint64_t released = pools_.release_idle(pool);
-  if (released != 0) shared_.trim(held - std::min(held, released));
+  if (released != 0) shared_.trim(excess(held, released));
 }
 
 Device::Memory Device::memory() const {
@@ -376,8 +376,8 @@ uint64_t Device::available_bytes() const {
   uint64_t used = 0;
   const uint64_t allowed = budget(&used);
   const uint64_t held = driver_.statistics().device.held_bytes;
-  const uint64_t idle = held - std::min(held, shared_.statistics().device.live_bytes);
-  return std::min(memory().free, allowed - std::min(allowed, used)) + idle;
+  const uint64_t idle = excess(held, shared_.statistics().device.live_bytes);
+  return std::min(memory().free, excess(allowed, used)) + idle;
 }
 
 void Device::record_through(Chain recorder) {

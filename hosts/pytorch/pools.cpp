@@ -142,7 +142,7 @@ uint64_t Pools::release_idle(MempoolId_t only) {
     const uint64_t before = pool->segments->shared_bytes();
     const auto hold = pool->chain.capability<lamina_hold_table_t>();
     check(hold->release_idle(hold.context));
-    released += before - std::min(before, pool->segments->shared_bytes());
+    released += excess(before, pool->segments->shared_bytes());
   }
   std::erase_if(pools_, [](const auto& pool) { return pool->uses == 0 && pool.use_count() == 1; });
   return released;

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <lamina/lamina.h>
+#include <strings.h>
 
+#include <lamina/spec.hpp>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace lamina::loader {
 
@@ -16,9 +17,11 @@ lamina_status_t parse_flags(uint32_t set, const char* text, uint32_t* out_flags)
 size_t write_flags(uint32_t set, uint32_t flags, char* out_text, size_t capacity);
 std::string flag_names(uint32_t set, uint32_t flags);
 
-std::string_view trimmed(std::string_view text);
-bool equal_ignoring_case(std::string_view left, std::string_view right);
-// Cuts at each `separator`, except between double quotes if `quotes` is set.
-std::vector<std::string_view> split(std::string_view text, char separator, bool quotes = false);
+using detail::split;
+using detail::trimmed;
+
+inline bool equal_ignoring_case(std::string_view left, std::string_view right) {
+  return left.size() == right.size() && strncasecmp(left.data(), right.data(), left.size()) == 0;
+}
 
 }  // namespace lamina::loader

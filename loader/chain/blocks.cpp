@@ -32,7 +32,7 @@ lamina_status_t spill(lamina_chain_t& chain, lamina_request_t request, lamina_st
                       lamina_block_t& out) {
   const bool is_device_local =
       has_all(chain.heaps()[request.heap].memory_type, LAMINA_MEMORY_DEVICE_LOCAL);
-  if (!chain.can_spill || !is_device_local || request.flags != 0) return LAMINA_OUT_OF_MEMORY;
+  if (!chain.can_spill() || !is_device_local || request.flags != 0) return LAMINA_OUT_OF_MEMORY;
   const CaptureGate::Exclusion outside_capture(chain.device().gate());
   if (!outside_capture) return LAMINA_OUT_OF_MEMORY;
   request.flags = LAMINA_REQUEST_SPILL;
@@ -75,7 +75,6 @@ lamina_status_t block_allocate(lamina_chain_t* chain, const lamina_request_t* re
   if (!is_plain) return validate_and_allocate(chain, request, stream, out_block);
   lamina_request_t resolved = chain->plain_request();
   resolved.size = request->size;
-  resolved.may_spill = chain->may_spill_ahead;
   return allocate_checked(*chain, resolved, stream, *out_block);
 }
 

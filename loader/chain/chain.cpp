@@ -12,7 +12,7 @@ using Vtable = lamina_allocator_vtable_t;
 
 // A layer without statistics of its own holds exactly what is live in it.
 void forward_statistics(Self self, uint32_t flags, lamina_statistics_t* out) {
-  self->upstream->vtable->query_statistics(self->upstream, flags, out);
+  *out = Upstream(self->upstream).statistics(flags);
   for (lamina_counters_t* counters : {&out->device, &out->host}) {
     counters->held_bytes = counters->live_bytes;
     counters->peak_held_bytes = counters->peak_live_bytes;
@@ -107,14 +107,16 @@ void lamina_chain_t::start(const LinkPlan& plan) {
   check(ensure_message([&] { return plan.plugin->create(&info, &offered, &state); }));
   vtable_ = read_sized(offered);
   frees_to_driver_ = !beneath_ || (beneath_->frees_to_driver_ && vtable_.trim == nullptr);
-  keeps_blocks = vtable_.trim != nullptr;
+  const bool keeps_blocks = vtable_.trim != nullptr;
   fill_in<&Vtable::destroy, &Vtable::trim>(vtable_);
   beneath_ ? start_layer() : start_driver();
+  note_spilling(keeps_blocks);
 
   heaps_ = Upstream(this).heaps(&memory_);
   if (heaps_.empty()) throw Error(LAMINA_INCOMPATIBLE, "it offers no heap");
   if (lamina_request_t plain; resolve_fully(heaps_, {}, plain) == LAMINA_OK) {
     plain_request_ = plain;
+    plain_request_.may_spill = may_spill_ahead_;
     largest_plain_size_ =
         std::min<uint64_t>(heaps_[plain.heap].max_allocation_size, LAMINA_MAX_SIZE);
   }
@@ -146,6 +148,15 @@ void lamina_chain_t::start_layer() {
     const FreesInFlight::Extension in_flight(link.device_->reclaimer.frees_in_flight());
     return link.plugin_free_(self, block, stream);
   };
+}
+
+void lamina_chain_t::note_spilling(bool keeps_blocks) {
+  const auto spill = capability<lamina_spill_table_t>();
+  if (!spill || !beneath_) return;
+  is_spill_layer = spill.context != beneath_->capability<lamina_spill_table_t>().context;
+  can_spill_ = !capability<lamina_hold_table_t>();
+  may_spill_ahead_ =
+      can_spill_ && (is_spill_layer || (beneath_->may_spill_ahead_ && !keeps_blocks));
 }
 
 lamina_chain_t::~lamina_chain_t() {

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <lamina/host_memory.hpp>
 #include <lamina/plugin.hpp>
-#include <lamina/region_capability.hpp>
 #include <memory>
 #include <span>
 #include <string>
@@ -56,6 +55,9 @@ struct lamina_chain_t : lamina::loader::ChainLink {
   // What a request that sets only its size resolves to, for the sizes that `is_plain_size` allows.
   const lamina_request_t& plain_request() const { return plain_request_; }
   bool is_plain_size(uint64_t size) const { return size - 1 < largest_plain_size_; }
+  bool can_spill() const { return can_spill_; }
+  // Also before the device is full: no layer above the one that spills would keep such a block.
+  bool may_spill_ahead() const { return may_spill_ahead_; }
 
   template <class Table>
   lamina::Capability<Table> capability() const {
@@ -77,6 +79,7 @@ struct lamina_chain_t : lamina::loader::ChainLink {
   void start(const lamina::loader::LinkPlan& plan);
   void start_driver();
   void start_layer();
+  void note_spilling(bool keeps_blocks);
 
   lamina_host_allocator_t memory_;
   lamina::loader::ForkGeneration generation_;
@@ -87,6 +90,8 @@ struct lamina_chain_t : lamina::loader::ChainLink {
   decltype(vtable_.free) plugin_free_ = nullptr;  // set if `vtable_.free` wraps it
   bool frees_to_driver_ = true;                   // no link from here down keeps a freed block
   bool is_ready_ = false;                         // the reclaimer knows it
+  bool can_spill_ = false;
+  bool may_spill_ahead_ = false;
   lamina::Vector<lamina_heap_t> heaps_;
   lamina_request_t plain_request_{};
   uint64_t largest_plain_size_ = 0;  // 0 if no heap serves a plain request

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <lamina/options.hpp>
+#include <lamina/spec.hpp>
 
 #include "base/errors.hpp"
 #include "base/sized.hpp"
 #include "chain/chain.hpp"
-#include "chain/spec.hpp"
 #include "registry/registry.hpp"
 
 namespace lamina::loader {

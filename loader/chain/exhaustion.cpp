@@ -17,8 +17,7 @@ constexpr uint64_t kMostBlocksWalked = 200'000;
 constexpr size_t kMostExplanationBytes = 8192;
 
 lamina_counters_t counters_of(const lamina_allocator_t& link, bool on_device) {
-  lamina_statistics_t statistics{};
-  link.vtable->query_statistics(&link, 0, &statistics);
+  const lamina_statistics_t statistics = Upstream(&link).statistics();
   return on_device ? statistics.device : statistics.host;
 }
 

@@ -55,7 +55,7 @@ void chain_query_statistics(lamina_chain_t* chain, uint32_t flags,
   *out_statistics = {};
   // A lock that another thread held at the fork would never be released.
   if (chain->inherited()) return;
-  chain->vtable->query_statistics(chain, flags, out_statistics);
+  *out_statistics = Upstream(chain).statistics(flags);
   if (const auto spill = chain->capability<lamina_spill_table_t>()) {
     lamina_spill_statistics_t spilled{};
     spill->query(spill.context, flags, &spilled);

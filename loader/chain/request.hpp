@@ -28,7 +28,6 @@ inline lamina_status_t resolve_size(const lamina_chain_t& chain, uint64_t size,
     return resolve_fully(chain.heaps(), {.size = size}, out);
   out = chain.plain_request();
   out.size = size;
-  out.may_spill = chain.may_spill_ahead;
   return LAMINA_OK;
 }
 
@@ -36,7 +35,7 @@ inline lamina_status_t resolve(const lamina_chain_t& chain, const lamina_request
                                lamina_request_t& out) {
   if (sets_only_size(asked)) return resolve_size(chain, asked.size, out);
   const lamina_status_t status = resolve_fully(chain.heaps(), asked, out);
-  out.may_spill = chain.may_spill_ahead;
+  out.may_spill = chain.may_spill_ahead();
   return status;
 }
 

@@ -21,17 +21,6 @@ bool is_held_pool(const ChainLink& link) {
   return static_cast<bool>(Upstream(&link).capability<lamina_hold_table_t>());
 }
 
-void note_spilling(ChainLink& link) {
-  const ChainLink* beneath = link.next_beneath();
-  const auto spill = Upstream(&link).capability<lamina_spill_table_t>();
-  if (!spill || beneath == nullptr) return;
-  link.is_spill_layer =
-      spill.context != Upstream(beneath).capability<lamina_spill_table_t>().context;
-  link.can_spill = !is_held_pool(link);
-  link.may_spill_ahead =
-      link.can_spill && (link.is_spill_layer || (beneath->may_spill_ahead && !link.keeps_blocks));
-}
-
 // A free that waits for a stream of another driver, which is capturing, stays queued.
 lamina_status_t unless_not_ready(lamina_status_t status) {
   return status == LAMINA_NOT_READY ? LAMINA_OK : status;
@@ -154,7 +143,6 @@ lamina_status_t Reclaimer::complete_delayed_frees() {
 }
 
 void Reclaimer::add_link(ChainLink& link) {
-  note_spilling(link);
   const std::lock_guard lock(links_mutex_);
   links_.push(&link);
 }

@@ -9,6 +9,7 @@ if(CUDAToolkit_FOUND)
   target_include_directories(cuda_headers_test PRIVATE
     ${PROJECT_SOURCE_DIR}/plugins/drivers ${PROJECT_SOURCE_DIR}/plugins/drivers/common)
   target_include_directories(cuda_headers_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(cuda_headers_test PRIVATE lamina::driver_api)
   set_target_properties(cuda_headers_test PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   lamina_add_check(cuda_headers COMMAND cuda_headers_test)

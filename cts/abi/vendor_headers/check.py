@@ -59,6 +59,7 @@ def holds(compiler: str, headers: Path, source: Path, scratch: Path) -> bool:
         f"-I{HERE}",
         f"-I{ROOT / 'plugins/drivers'}",
         f"-I{ROOT / 'plugins/drivers/common'}",
+        f"-I{ROOT / 'driver_api/include'}",
     ]
     same = (
         subprocess.run([*command, source, "-o", program], check=False).returncode == 0

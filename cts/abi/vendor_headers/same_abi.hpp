@@ -55,7 +55,7 @@ static_assert(!same<int(void*), int(void**)>());
 static_assert(!same<int(), const char*()>());
 
 template <class Result, class... Parameters>
-auto signature(gpu::Symbol<Result, Parameters...>) -> Result (*)(Parameters...);
+auto signature(Symbol<Result, Parameters...>) -> Result (*)(Parameters...);
 
 }  // namespace lamina::abi
 

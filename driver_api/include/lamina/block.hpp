@@ -1,7 +1,11 @@
 // Arithmetic on blocks, and typed access to capabilities.
 #pragma once
 
+#include <lamina/exhaustion.h>
+#include <lamina/faults.h>
 #include <lamina/lamina.h>
+#include <lamina/region.h>
+#include <lamina/scan.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +17,9 @@ inline constexpr uint64_t kMiB = uint64_t{1} << 20;
 inline constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 constexpr bool has_all(uint32_t flags, uint32_t wanted) { return (flags & wanted) == wanted; }
+
+// How far `bytes` is above `over`, or 0 if it is not.
+constexpr uint64_t excess(uint64_t bytes, uint64_t over) { return bytes > over ? bytes - over : 0; }
 
 // `alignment` is a power of two.
 constexpr uint64_t align_up(uint64_t value, uint64_t alignment) {
@@ -77,6 +84,17 @@ template <>
 inline constexpr const char* kCapabilityId<lamina_spill_table_t> = LAMINA_CAPABILITY_SPILL;
 template <>
 inline constexpr const char* kCapabilityId<lamina_findings_table_t> = LAMINA_CAPABILITY_FINDINGS;
+template <>
+inline constexpr const char* kCapabilityId<lamina_region_table_t> = LAMINA_CAPABILITY_REGION;
+template <>
+inline constexpr const char* kCapabilityId<lamina_scan_table_t> = LAMINA_CAPABILITY_SCAN;
+template <>
+inline constexpr const char* kCapabilityId<lamina_faults_table_t> = LAMINA_CAPABILITY_FAULTS;
+template <>
+inline constexpr const char* kCapabilityId<lamina_explain_table_t> = LAMINA_CAPABILITY_EXPLAIN;
+template <>
+inline constexpr const char* kCapabilityId<lamina_process_memory_table_t> =
+    LAMINA_CAPABILITY_PROCESS_MEMORY;
 
 // Used as `if (transfer) transfer->fill(transfer.context, ...)`.
 template <class Table>

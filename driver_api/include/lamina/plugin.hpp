@@ -39,6 +39,11 @@ class Upstream {
   lamina_status_t query_heap(uint32_t index, lamina_heap_t& out) const {
     return link_->vtable->query_heap(link_, index, &out);
   }
+  lamina_statistics_t statistics(uint32_t flags = 0) const {
+    lamina_statistics_t out{};
+    link_->vtable->query_statistics(link_, flags, &out);
+    return out;
+  }
   lamina_capability_t query_capability(const char* id) const {
     return link_->vtable->query_capability(link_, id);
   }
@@ -57,6 +62,15 @@ class Upstream {
     }
     return all;
   }
+
+  // The innermost link of the chain.
+  Upstream driver() const {
+    const lamina_allocator_t* link = link_;
+    while (link->upstream != nullptr) link = link->upstream;
+    return Upstream(link);
+  }
+
+  bool operator==(const Upstream&) const = default;
 
  private:
   const lamina_allocator_t* link_;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <lamina/host.hpp>
-#include <lamina/region_capability.hpp>
 
 namespace lamina {
 

@@ -1,8 +1,6 @@
 // Why a request ran out of memory. The loader's error and `lamina replay` both decide it here.
 #pragma once
 
-#include <lamina/exhaustion.h>
-
 #include <algorithm>
 #include <lamina/block.hpp>
 #include <lamina/error.hpp>
@@ -10,14 +8,6 @@
 #include <string>
 
 namespace lamina {
-
-template <>
-inline constexpr const char* kCapabilityId<lamina_process_memory_table_t> =
-    LAMINA_CAPABILITY_PROCESS_MEMORY;
-template <>
-inline constexpr const char* kCapabilityId<lamina_explain_table_t> = LAMINA_CAPABILITY_EXPLAIN;
-
-constexpr uint64_t excess(uint64_t bytes, uint64_t over) { return bytes - std::min(bytes, over); }
 
 // Who had a device's memory when a request was refused. All figures are bytes.
 struct Shortage {

@@ -208,7 +208,7 @@ class ScanningDriver : public gpu::VendorDriver<Runtime> {
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): `describe` calls it by name
   lamina_capability_t query_capability(const char* id) {
-    if (std::string_view(id) == LAMINA_CAPABILITY_SCAN) return scanning_.capability();
+    if (is_capability<lamina_scan_table_t>(id)) return scanning_.capability();
     return VendorDriver::query_capability(id);
   }
 

@@ -6,7 +6,6 @@
 #include <array>
 #include <cstdio>
 #include <lamina/plugin.hpp>
-#include <lamina/verdict.hpp>
 #include <vector>
 
 #include "gpu/abi.hpp"

@@ -217,8 +217,7 @@ class Driver : public gpu::VendorDriver<Runtime> {
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): `describe` calls it by name
   lamina_capability_t query_capability(const char* id) {
-    if (std::string_view(id) == LAMINA_CAPABILITY_FAULTS)
-      return faults_capability(vendor.library());
+    if (is_capability<lamina_faults_table_t>(id)) return faults_capability(vendor.library());
     return VendorDriver::query_capability(id);
   }
 };

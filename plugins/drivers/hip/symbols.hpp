@@ -97,7 +97,7 @@ struct PointerAttributes {
 };
 
 struct Calls {
-  gpu::Symbol<const char*, int> error_name;
+  Symbol<const char*, int> error_name;
   gpu::Function<> last_error;
   gpu::Function<int*> get_device;
   gpu::Function<int> set_device;

@@ -113,7 +113,7 @@ class HostDriver {
     if (is_capability<lamina_streams_table_t>(id)) return streams_.capability();
     if (is_capability<lamina_virtual_memory_table_t>(id)) return pages_.capability();
     if (is_capability<lamina_sharing_table_t>(id)) return files_.capability();
-    if (std::string_view(id) == LAMINA_CAPABILITY_FAULTS) return faults_capability();
+    if (is_capability<lamina_faults_table_t>(id)) return faults_capability();
     return {};
   }
 

@@ -273,7 +273,7 @@ Budget Device::budget_locked(uint32_t memory_heap) const {
     allowed = std::min(allowed, now.heapBudget[memory_heap]);
     used = std::max(used, now.heapUsage[memory_heap]);
   }
-  return {allowed - std::min(used, allowed), total};
+  return {excess(allowed, used), total};
 }
 
 Budget Device::budget(uint32_t memory_heap) {

@@ -44,7 +44,7 @@ inline uint64_t available_in_cgroup(const std::filesystem::path& root, const Cgr
     if (const auto limit = read_number(folder / files.limit)) {
       const uint64_t usage = read_number(folder / files.usage).value_or(0);
       const uint64_t cache = read_number(folder / "memory.stat", files.idle_cache).value_or(0);
-      available = std::min(available, *limit - std::min(*limit, usage - std::min(usage, cache)));
+      available = std::min(available, excess(*limit, excess(usage, cache)));
     }
     if (level.empty()) return available;
   }

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <lamina/plugin.hpp>
-#include <lamina/region_capability.hpp>
 #include <optional>
 
 #include "record.hpp"

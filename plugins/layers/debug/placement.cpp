@@ -27,8 +27,7 @@ void Placer::find_pages(const lamina_create_info_t& info) {
     api().note_fallback(info.self, "no virtual memory: guard bytes stand in for guard pages");
     return;
   }
-  const Capability<lamina_faults_table_t> faults(
-      upstream_.query_capability(LAMINA_CAPABILITY_FAULTS));
+  const auto faults = upstream_.capability<lamina_faults_table_t>();
   if (!faults || faults->watch(faults.context, &ProcessHooks::announce_fault) != LAMINA_OK) {
     api().note_fallback(info.self, "no fault addresses: a fault on a guard page names no block");
   }

@@ -11,8 +11,7 @@ constexpr uint32_t kMostScans = 4096;
 }  // namespace
 
 Scans::Scans(const lamina_create_info_t& info)
-    : driver_(Upstream(info).query_capability(LAMINA_CAPABILITY_SCAN)),
-      scans_(info.host_allocator) {
+    : driver_(Upstream(info).capability<lamina_scan_table_t>()), scans_(info.host_allocator) {
   if (!driver_) return;
   scans_.reserve(kMostScans);
   lamina_scan_result_t* results = nullptr;

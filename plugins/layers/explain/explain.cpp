@@ -6,7 +6,6 @@
 
 #include <filesystem>
 #include <lamina/plugin.hpp>
-#include <lamina/verdict.hpp>
 #include <set>
 
 #include "reporter.hpp"
@@ -52,17 +51,6 @@ class Call {
   bool is_nested_;
 };
 
-lamina_counters_t device_counters(const lamina_allocator_t* link) {
-  lamina_statistics_t statistics{};
-  link->vtable->query_statistics(link, 0, &statistics);
-  return statistics.device;
-}
-
-const lamina_allocator_t* driver_of(const lamina_allocator_t* link) {
-  while (link->upstream != nullptr) link = link->upstream;
-  return link;
-}
-
 std::string choose_folder(const Options& options) {
   const char* named = secure_getenv("LAMINA_EXPLAIN");
   const char* otherwise = named != nullptr && *named != '\0' ? named : ".";
@@ -79,8 +67,7 @@ class Explain {
  public:
   explicit Explain(const lamina_create_info_t& info)
       : upstream_(info),
-        beneath_(info.self->upstream),
-        driver_(driver_of(beneath_)),
+        driver_(upstream_.driver()),
         held_pool_(upstream_.capability<lamina_hold_table_t>().context),
         device_(info.device),
         folder_(choose_folder(Options(info))) {
@@ -112,7 +99,7 @@ class Explain {
       // A history that lacks memory must not fail the job.
       guard([&] {
         process_.history.allocated(key_of(out), event(out.device_address, request.size, number),
-                                   device_counters(driver_).held_bytes);
+                                   driver_.statistics().device.held_bytes);
       });
     }
     return status;
@@ -130,7 +117,7 @@ class Explain {
 
   // Unchanged, so that a program's figures are the same with this layer and without.
   void query_statistics(uint32_t flags, lamina_statistics_t& out) const {
-    beneath_->vtable->query_statistics(beneath_, flags, &out);
+    out = upstream_.statistics(flags);
   }
 
   lamina_capability_t query_capability(const char* id) {
@@ -153,12 +140,12 @@ class Explain {
     Refusal refusal{.figures = *figures,
                     .request = event(0, figures->request_bytes, refused_stream_),
                     .device = device_,
-                    .held_bytes = device_counters(driver_).held_bytes};
+                    .held_bytes = driver_.statistics().device.held_bytes};
     {
       const std::lock_guard lock(process_.mutex);
       for (const Explain* layer : process_.layers) {
         if (layer->driver_ != driver_ || layer->pool_number_ == 0) continue;
-        const lamina_counters_t pool = device_counters(layer->beneath_);
+        const lamina_counters_t pool = layer->upstream_.statistics().device;
         uint64_t& idle = refusal.idle_bytes_by_pool[layer->pool_number_];
         idle = std::max(idle, excess(pool.held_bytes, pool.live_bytes));
       }
@@ -173,8 +160,7 @@ class Explain {
 
   Process& process_ = Process::get();
   Upstream upstream_;
-  const lamina_allocator_t* beneath_;
-  const lamina_allocator_t* driver_;
+  Upstream driver_;
   const void* held_pool_;  // tells the graphs' pools apart; NULL outside one
   uint32_t device_;
   std::string folder_;

@@ -1,6 +1,7 @@
 #include "history.hpp"
 
 #include <algorithm>
+#include <lamina/block.hpp>
 #include <mutex>
 #include <utility>
 
@@ -48,7 +49,7 @@ void History::freed(const BlockKey& key, uint16_t driver, uint64_t size, bool is
     live_.erase(found);
   } else if (!is_nested) {
     uint64_t& untracked = drivers_[driver].untracked_bytes;
-    untracked -= std::min(untracked, size);
+    untracked = excess(untracked, size);
   }
 }
 

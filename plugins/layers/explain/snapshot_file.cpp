@@ -2,7 +2,8 @@
 
 #include <array>
 #include <cinttypes>
-#include <lamina/verdict.hpp>
+#include <lamina/block.hpp>
+#include <lamina/error.hpp>
 
 namespace lamina::explain {
 namespace {

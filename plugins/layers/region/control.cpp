@@ -25,12 +25,6 @@ lamina_chain_info_t info_of(lamina_chain_t* chain) {
   return info;
 }
 
-lamina_chain_info_t driver_of(lamina_chain_t* chain) {
-  lamina_chain_info_t link = info_of(chain);
-  while (link.upstream != nullptr) link = info_of(link.upstream);
-  return link;
-}
-
 }  // namespace
 
 lamina_capability_t Control::capability() {
@@ -56,7 +50,8 @@ void Control::check_call(lamina_chain_t* chain, uint32_t flags, uint32_t known_f
     throw Error(LAMINA_INVALID_ARGUMENT, "a region does not know the flags ", flags & ~known_flags);
   }
   if (store_.lack() == nullptr) return;
-  const lamina_chain_info_t driver = driver_of(chain);
+  lamina_chain_info_t driver = info_of(chain);
+  while (driver.upstream != nullptr) driver = info_of(driver.upstream);
   throw Error(LAMINA_UNSUPPORTED, "region '", store_.name(), "' cannot sleep on '", driver.name,
               "', because ", store_.lack(), *driver.fallbacks != '\0' ? ": " : "",
               driver.fallbacks);

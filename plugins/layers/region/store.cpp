@@ -77,7 +77,7 @@ lamina_status_t Store::create_slab(const lamina_request_t& request, Slab& out,
   const lamina_request_t whole = page_request(request.size);
   lamina_block_t page{};
   if (const auto status = create_page(whole, out.page, page)) return status;
-  const uint64_t padding = request.alignment - std::min(request.alignment, pages_.granularity);
+  const uint64_t padding = excess(request.alignment, pages_.granularity);
   lamina_status_t status = reserve(0, whole.size + padding, &out.range);
   if (status == LAMINA_OK) {
     const uint64_t offset = align_up(position(out.range), request.alignment) - position(out.range);

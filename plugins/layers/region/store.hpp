@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <lamina/region_capability.hpp>
 #include <mutex>
 #include <string>
 

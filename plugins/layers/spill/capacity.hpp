@@ -8,12 +8,6 @@
 
 namespace lamina::spill {
 
-inline lamina_counters_t device_counters(const lamina_allocator_t* link, uint32_t flags = 0) {
-  lamina_statistics_t statistics{};
-  link->vtable->query_statistics(link, flags, &statistics);
-  return statistics.device;
-}
-
 // A limit's ceiling is all that it would let the driver hold. The capacity is less, by what the
 // layers beneath lose to fragments. It follows the ceiling of each limit that has refused a
 // request, so a larger budget or another process's exit is noticed without running out again.
@@ -22,11 +16,9 @@ inline lamina_counters_t device_counters(const lamina_allocator_t* link, uint32_
 class Capacity {
  public:
   explicit Capacity(const lamina_create_info_t& info)
-      : driver_(info.self),
+      : driver_(Upstream(info).driver()),
         budget_(Upstream(info).capability<lamina_budget_table_t>()),
-        device_(Upstream(info).capability<lamina_device_table_t>()) {
-    while (driver_->upstream != nullptr) driver_ = driver_->upstream;
-  }
+        device_(Upstream(info).capability<lamina_device_table_t>()) {}
 
   // UINT64_MAX until a request has been refused.
   uint64_t bytes() const { return bytes_; }
@@ -45,8 +37,7 @@ class Capacity {
     bytes_ = known_to_fit_.value_or(UINT64_MAX);
     for (const Limit limit : {kBudget, kDevice}) {
       if (!overheads_[limit]) continue;
-      const uint64_t most = ceiling(room_left(limit));
-      bytes_ = std::min(bytes_, most - std::min(most, *overheads_[limit]));
+      bytes_ = std::min(bytes_, excess(ceiling(room_left(limit)), *overheads_[limit]));
     }
   }
 
@@ -66,7 +57,7 @@ class Capacity {
     uint64_t total = 0;
     if (uint64_t used = 0; limit == kBudget && budget_) {
       budget_->query(budget_.context, &total, &used);
-      return std::min(total - std::min(total, used), LAMINA_MAX_SIZE);
+      return std::min(excess(total, used), LAMINA_MAX_SIZE);
     }
     uint64_t free = 0;
     const bool tells = limit == kDevice && device_ &&
@@ -74,19 +65,18 @@ class Capacity {
     return tells ? free : LAMINA_MAX_SIZE;
   }
 
-  uint64_t ceiling(uint64_t room) const { return device_counters(driver_).held_bytes + room; }
+  uint64_t ceiling(uint64_t room) const { return driver_.statistics().device.held_bytes + room; }
 
   // Returns false if the limit has room for the request.
   bool blame(Limit limit, uint64_t live, uint64_t size) {
     const uint64_t room = room_left(limit);
     if (room >= size + kUnusableRoom) return false;
-    const uint64_t most = ceiling(room);
     const uint64_t fits = live + std::min(room, size - 1);
-    overheads_[limit] = std::max(overheads_[limit].value_or(0), most - std::min(most, fits));
+    overheads_[limit] = std::max(overheads_[limit].value_or(0), excess(ceiling(room), fits));
     return true;
   }
 
-  const lamina_allocator_t* driver_;
+  Upstream driver_;
   Capability<lamina_budget_table_t> budget_;
   Capability<lamina_device_table_t> device_;
   // By limit: the most that its ceiling has exceeded the capacity.

@@ -180,8 +180,7 @@ lamina_status_t HostPool::grow(const lamina_request_t& request, lamina_stream_t*
   const uint64_t needed = rounded_size(request) + request.alignment - chunk_request_.alignment;
   if (const auto status = shed_misfits(needed)) return status;
   const uint64_t held = counters().held_bytes;
-  const uint64_t most = cap_.read(held);
-  const uint64_t room = std::min(most - std::min(most, held), largest_chunk_);
+  const uint64_t room = std::min(excess(cap_.read(held), held), largest_chunk_);
   if (needed > room) return LAMINA_OUT_OF_MEMORY;
 
   const uint64_t shared = std::min(held / kHeldPerSharedChunk, kLargestSharedChunk);
@@ -201,7 +200,7 @@ lamina_status_t HostPool::grow(const lamina_request_t& request, lamina_stream_t*
   // A chunk went back too soon. Doubling the wait makes that rare. Only a job whose every call
   // reaches this layer gives it a clock to wait by.
   if (last_stale_since_ && request.may_spill != 0) {
-    patience_ = std::max(patience_, 2 * (now + 1 - std::min(now, *last_stale_since_)));
+    patience_ = std::max(patience_, 2 * (excess(now, *last_stale_since_) + 1));
   }
   last_stale_since_.reset();
   out = cut(*range, request, stream);

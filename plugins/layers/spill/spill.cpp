@@ -91,7 +91,7 @@ class Spill {
     query_statistics(0, statistics);
     const uint64_t held = statistics.device.held_bytes + statistics.host.held_bytes;
     const uint64_t pooled = pool_.counters().held_bytes;
-    return pool_.trim(pooled - std::min(pooled, held - std::min(held, target_bytes)));
+    return pool_.trim(excess(pooled, excess(held, target_bytes)));
   }
 
   // Blocks on the device are counted beneath, which spares the usual call any counting.
@@ -103,7 +103,7 @@ class Spill {
     out.host.held_bytes = out.host.live_bytes;
     out.host.peak_held_bytes = out.host.peak_live_bytes;
 
-    const lamina_counters_t beneath = device_counters(self_->upstream, flags);
+    const lamina_counters_t beneath = upstream_.statistics(flags).device;
     const HostPool::Counters pooled = pool_.counters();
     const std::lock_guard lock(mutex_);
     note_peaks(beneath.live_bytes, pooled);
@@ -153,7 +153,7 @@ class Spill {
     if (!was_refused && !is_watching_) return upstream_.allocate(request, stream, out);
 
     pool_.release_stale(clock_);
-    const uint64_t live = device_counters(self_->upstream).live_bytes;
+    const uint64_t live = upstream_.statistics().device.live_bytes;
     lamina_status_t status = LAMINA_OUT_OF_MEMORY;
     if (was_refused) {
       status = spill_refused(request, stream, live, out);

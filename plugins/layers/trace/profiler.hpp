@@ -16,8 +16,7 @@ namespace lamina::trace {
 class Profiler {
  public:
   explicit Profiler(const lamina_create_info_t& info)
-      : driver_(info.self), names_(make_names(info.device)) {
-    while (driver_->upstream != nullptr) driver_ = driver_->upstream;
+      : driver_(Upstream(info).driver()), names_(make_names(info.device)) {
     TracyPlotConfig(names_.plot.c_str(), tracy::PlotFormatType::Memory, true, true, 0);
   }
 
@@ -28,8 +27,7 @@ class Profiler {
     TracySecureFreeN(reinterpret_cast<void*>(pointer), names_.pool.c_str());
   }
   void plot_held_bytes() const {
-    lamina_statistics_t held{};
-    driver_->vtable->query_statistics(driver_, 0, &held);
+    const lamina_statistics_t held = driver_.statistics();
     TracyPlot(names_.plot.c_str(),
               static_cast<int64_t>(held.device.held_bytes + held.host.held_bytes));
   }
@@ -50,7 +48,7 @@ class Profiler {
     return all.emplace_front(Names{pool, pool + ": held"});
   }
 
-  const lamina_allocator_t* driver_;
+  Upstream driver_;
   const Names& names_;
 };
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <lamina/symbol.hpp>
 #include <span>
 
 namespace lamina::gpu {
@@ -98,25 +99,7 @@ struct ExternalBuffer {
   std::array<unsigned, 16> reserved{};
 };
 
-// A vendor's function. Handles and addresses are all `void*`.
-template <class Result, class... Parameters>
-struct Symbol {
-  explicit operator bool() const { return address != nullptr; }
-
-  // The callee is declared with the vendor's types, which match these in layout only.
-#if defined(__clang__)
-  __attribute__((no_sanitize("function")))
-#endif
-  Result
-  operator()(Parameters... arguments) const {
-    return reinterpret_cast<Result (*)(Parameters...)>(address)(arguments...);
-  }
-
-  void* address = nullptr;
-  const char* name = "";
-};
-
-// One that returns an error code.
+// A vendor's function that returns an error code. Handles and addresses are all `void*`.
 template <class... Parameters>
 using Function = Symbol<int, Parameters...>;
 
