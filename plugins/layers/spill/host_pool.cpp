@@ -12,6 +12,16 @@ constexpr uint64_t kChunkStep = 2 * kMiB;
 constexpr uint64_t kLargestSharedChunk = 256 * kMiB;
 constexpr uint64_t kHeldPerSharedChunk = 8;
 
+// The flag keeps the layers beneath from holding on to a chunk that has gone back.
+lamina_request_t chunk_request(const lamina_heap_t& heap, uint32_t index) {
+  return {.alignment = std::max<uint64_t>(heap.min_alignment, 1),
+          .memory_type = heap.memory_type,
+          .usage = heap.allowed_usage & (LAMINA_USAGE_TRANSFER | LAMINA_USAGE_DISPATCH),
+          .access = LAMINA_ACCESS_ALL,
+          .flags = LAMINA_REQUEST_DEDICATED,
+          .heap = index};
+}
+
 uint64_t rounded_size(const lamina_request_t& request) { return align_up(request.size, kQuantum); }
 
 lamina_block_t as_asked(lamina_block_t block, const lamina_request_t& request) {
@@ -24,13 +34,14 @@ lamina_block_t as_asked(lamina_block_t block, const lamina_request_t& request) {
 
 }  // namespace
 
-HostPool::HostPool(const lamina_create_info_t& info, const lamina_request_t& chunk_request,
-                   uint64_t largest_chunk)
+HostPool::HostPool(const lamina_create_info_t& info, const lamina_heap_t& heap, uint32_t heap_index)
     : self_(info.self),
       upstream_(info),
-      chunk_request_(chunk_request),
-      largest_chunk_(largest_chunk),
+      chunk_request_(chunk_request(heap, heap_index)),
+      largest_chunk_(heap.max_allocation_size),
+      frees_block_((heap.flags & LAMINA_HEAP_CHEAP_FREE) == 0),
       cap_(Options(info).size("max", LAMINA_SPILL_DEFAULT_MAX)),
+      idle_check_(info.self),
       chunks_(info.host_allocator),
       ranges_(info.host_allocator) {}
 
@@ -169,7 +180,7 @@ lamina_status_t HostPool::shed_misfits(uint64_t needed) {
   std::unique_lock lock(mutex_);
   const uint64_t peak = std::max(most_live_bytes_, counters_.live_bytes + needed);
   lamina_status_t status = LAMINA_OK;
-  while (!idle_.empty() && counters_.held_bytes + needed > peak + peak / 2) {
+  while (counters_.held_bytes + needed > peak + peak / 2 && can_release_without_waiting(lock)) {
     keep_first(status, release_oldest(lock));
   }
   return status;
@@ -197,8 +208,8 @@ lamina_status_t HostPool::grow(const lamina_request_t& request, lamina_stream_t*
     upstream_.free(block, LAMINA_HOST_STREAM);
     return status;
   }
-  // A chunk went back too soon. Doubling the wait makes that rare. Only a job whose every call
-  // reaches this layer gives it a clock to wait by.
+  // A chunk went back too soon, so the next may stay idle for twice as long. Beneath a layer that
+  // keeps blocks, too few calls arrive to measure that time.
   if (last_stale_since_ && request.may_spill != 0) {
     patience_ = std::max(patience_, 2 * (excess(now, *last_stale_since_) + 1));
   }
@@ -216,6 +227,7 @@ bool HostPool::free(const lamina_span_t& span, lamina_stream_t* stream, uint64_t
   counters_.live_bytes -= std::exchange(range.live_size, 0);
   ++counters_.frees;
   range.last_use = api().fence_mark(stream);
+  if (stream != LAMINA_HOST_STREAM) latest_stream_ = stream;
   // In a grace period, only the stream that allocated a block may have it again at once.
   if (stream != range.home) range.last_use = with_grace(range.last_use);
   free_.push(&range);
@@ -263,6 +275,30 @@ lamina_status_t HostPool::release_oldest(std::unique_lock<std::mutex>& lock) {
   return status;
 }
 
+bool HostPool::has_no_work_left(const Chunk& chunk) const {
+  for (auto next = ranges_.find(place_in(chunk, 0));
+       next != ranges_.end() && &*next->second.chunk == &chunk; ++next) {
+    if (api().fence_order(with_grace(next->second.last_use), LAMINA_HOST_STREAM) != LAMINA_OK) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool HostPool::can_release_without_waiting(std::unique_lock<std::mutex>& lock) {
+  if (idle_.empty()) return false;
+  if (frees_block_) {
+    // A grace period says that there are streams which Lamina cannot ask.
+    const lamina_fence_t device_fence =
+        grace_flags_ ? with_grace(api().fence_mark(latest_stream_)) : lamina_fence_t{};
+    lock.unlock();
+    const bool is_idle = idle_check_.device_is_idle(device_fence);
+    lock.lock();
+    if (!is_idle || idle_.empty()) return false;
+  }
+  return has_no_work_left(*idle_.oldest());
+}
+
 lamina_status_t HostPool::release_stale(uint64_t now) {
   const auto has_stale_chunk = [&] {
     return !idle_.empty() && now >= idle_.oldest()->idle_since + patience_;
@@ -276,7 +312,8 @@ lamina_status_t HostPool::release_stale(uint64_t now) {
   if (!outside_capture || !resizing) return LAMINA_OK;
   lock.lock();
   lamina_status_t status = LAMINA_OK;
-  while (has_stale_chunk()) {
+  // Another thread may take the stale chunk while the lock is open.
+  while (has_stale_chunk() && can_release_without_waiting(lock) && has_stale_chunk()) {
     last_stale_since_ = idle_.oldest()->idle_since;
     keep_first(status, release_oldest(lock));
   }

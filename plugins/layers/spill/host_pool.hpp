@@ -1,5 +1,5 @@
 // The host memory behind spilled blocks. Pinning is slow, so blocks are cut from chunks, and a
-// chunk stays for as long as experience says that it will be wanted again.
+// chunk stays idle for a while if the job has wanted an earlier one back.
 #pragma once
 
 #include <lamina/list.hpp>
@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "cap.hpp"
+#include "idle_check.hpp"
 #include "place.hpp"
 
 namespace lamina::spill {
@@ -30,15 +31,14 @@ class HostPool {
     uint64_t frees = 0;
   };
 
-  // `chunk_request` names the heap of the host.
-  HostPool(const lamina_create_info_t& info, const lamina_request_t& chunk_request,
-           uint64_t largest_chunk);
+  // `heap` is the host's, and has the index `heap_index`.
+  HostPool(const lamina_create_info_t& info, const lamina_heap_t& heap, uint32_t heap_index);
   HostPool(const HostPool&) = delete;
   HostPool& operator=(const HostPool&) = delete;
   ~HostPool();
 
-  // Makes a block that is marked as spilled and has exactly the request's memory type. It needs no
-  // capture, and waits only to give memory back.
+  // Makes a block that is marked as spilled and has exactly the request's memory type. No capture
+  // may be under way. It never waits for the device.
   lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream, uint64_t now,
                            lamina_block_t& out);
   // Returns false if no live block of this pool starts there.
@@ -46,8 +46,9 @@ class HostPool {
   // Waits until every freed byte may serve any stream.
   lamina_status_t await_frees();
 
-  // Gives back the chunks that have been idle for long enough. Neither does anything in a capture.
+  // Gives back the chunks that have been idle for long enough, if that needs no wait.
   lamina_status_t release_stale(uint64_t now);
+  // May wait for the device. Like the above, it does nothing during a capture.
   lamina_status_t trim(uint64_t target_bytes);
   // Forgets the past pressure. An idle chunk goes back at once, until that proves too soon again.
   void note_calm();
@@ -93,6 +94,7 @@ class HostPool {
   lamina_block_t cut(Range& range, const lamina_request_t& request, lamina_stream_t* stream);
   void merge_with_next(Ranges::iterator low);
   void poll_frees();
+  bool has_no_work_left(const Chunk& chunk) const;
   Range& add_chunk(const lamina_block_t& block, uint64_t now);
 
   bool reuse(const lamina_request_t& request, lamina_stream_t* stream, lamina_block_t& out);
@@ -102,15 +104,20 @@ class HostPool {
                        lamina_block_t& out);
   // Releases the chunk that has been idle longest, and unlocks `lock` meanwhile.
   lamina_status_t release_oldest(std::unique_lock<std::mutex>& lock);
+  // Whether there is such a chunk, and releasing it would wait for no work. It unlocks `lock` too.
+  bool can_release_without_waiting(std::unique_lock<std::mutex>& lock);
 
   const lamina_allocator_t* const self_;
   const Upstream upstream_;
   const lamina_request_t chunk_request_;
   const uint64_t largest_chunk_;
+  const bool frees_block_;  // the driver's free of a chunk waits for the whole device
   Cap cap_;
   std::mutex resizing_;
+  IdleCheck idle_check_;  // needs `resizing_`
   mutable std::mutex mutex_;
   std::optional<uint32_t> grace_flags_;
+  lamina_stream_t* latest_stream_ = nullptr;  // that a block was freed on
   Chunks chunks_;
   Ranges ranges_;
   List<Chunk, &Chunk::in_idle> idle_;

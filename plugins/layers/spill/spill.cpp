@@ -33,18 +33,8 @@ std::optional<uint32_t> find_host_heap(std::span<const lamina_heap_t> heaps) {
   return found;
 }
 
-// The flag keeps the layers beneath from holding on to a chunk that has gone back.
-lamina_request_t chunk_request(const lamina_heap_t& heap, uint32_t index) {
-  return {.alignment = std::max<uint64_t>(heap.min_alignment, 1),
-          .memory_type = heap.memory_type,
-          .usage = heap.allowed_usage & (LAMINA_USAGE_TRANSFER | LAMINA_USAGE_DISPATCH),
-          .access = LAMINA_ACCESS_ALL,
-          .flags = LAMINA_REQUEST_DEDICATED,
-          .heap = index};
-}
-
-// Until the device first overflows, the layer only forwards. It then watches every call, until a
-// whole horizon of them has passed with no overflow and it holds no host memory.
+// Until the device first overflows, the layer only forwards. It then watches every call, until
+// Forecast::kHorizon allocations have passed with no overflow and it holds no host memory.
 class Spill {
  public:
   explicit Spill(const lamina_create_info_t& info)
@@ -56,8 +46,7 @@ class Spill {
         grace_beneath_(upstream_.capability<lamina_grace_table_t>()),
         sharing_beneath_(upstream_.capability<lamina_sharing_table_t>()),
         spill_beneath_(upstream_.capability<lamina_spill_table_t>()),
-        pool_(info, chunk_request(heaps_[host_heap_.value_or(0)], host_heap_.value_or(0)),
-              heaps_[host_heap_.value_or(0)].max_allocation_size),
+        pool_(info, heaps_[host_heap_.value_or(0)], host_heap_.value_or(0)),
         has_announced_(Options(info).flag("quiet", false)),
         capacity_(info),
         forecast_(info.host_allocator) {
@@ -154,13 +143,11 @@ class Spill {
 
     pool_.release_stale(clock_);
     const uint64_t live = upstream_.statistics().device.live_bytes;
-    lamina_status_t status = LAMINA_OUT_OF_MEMORY;
+    lamina_status_t status = LAMINA_OK;
     if (was_refused) {
       status = spill_refused(request, stream, live, out);
     } else if (!spill_ahead(request, stream, live, out)) {
       status = upstream_.allocate(request, stream, out);
-    } else {
-      status = LAMINA_OK;
     }
     if (status == LAMINA_OK) note_allocation(request, out, live);
     return status;
@@ -178,7 +165,8 @@ class Spill {
                                 uint64_t live, lamina_block_t& out) {
     if (!can_spill(request)) return LAMINA_OUT_OF_MEMORY;
     lamina_status_t status = spill(request, stream, out);
-    // At the cap: first what other streams have freed, then the room of chunks that do not fit.
+    // At the cap, wait for what other streams have freed. Failing that, give back the idle chunks,
+    // which are all too small.
     if (status == LAMINA_OUT_OF_MEMORY) {
       check(pool_.await_frees());
       status = spill(request, stream, out);
@@ -361,7 +349,7 @@ constexpr std::array kOptions = {
 }  // namespace
 }  // namespace lamina::spill
 
-LAMINA_PLUGIN_USING(
-    fence_widen, lamina::describe<lamina::spill::Spill>(LAMINA_PLUGIN_LAYER, "spill",
-                                                        "uses host memory when the device is full",
-                                                        lamina::spill::kOptions))
+LAMINA_PLUGIN_USING(other_streams_are_idle,
+                    lamina::describe<lamina::spill::Spill>(
+                        LAMINA_PLUGIN_LAYER, "spill", "uses host memory when the device is full",
+                        lamina::spill::kOptions))

@@ -1,6 +1,7 @@
 // What only this layer promises. The conformance suite has what every layer that spills must do.
 #include <unistd.h>
 
+#include <future>
 #include <lamina/frameworks.hpp>
 #include <lamina/guards.hpp>
 
@@ -17,6 +18,39 @@ class Spill : public SpillTest {
     stack(layers);
     return get(kMiB);
   }
+
+  // Makes small allocations, as a job does after the pressure has ended.
+  bool gives_back_soon(const Stream& stream) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+    while (pinned_bytes() != 0 && std::chrono::steady_clock::now() < deadline) {
+      stream.synchronize();
+      cycle({.size = 1000}, stream.get());
+    }
+    return pinned_bytes() == 0;
+  }
+};
+
+// A stream that the loader is never told of, which is busy for as long as this lives.
+class UnknownBusyStream {
+ public:
+  explicit UnknownBusyStream(Capability<lamina_streams_table_t> streams) : streams_(streams) {
+    check(streams_->create_stream(streams_.context, &native_));
+    const auto hold = [](void* ended) {
+      static_cast<std::future<void>*>(ended)->wait_for(std::chrono::seconds(20));
+    };
+    check(streams_->launch_host_function(streams_.context, native_, hold, &ended_));
+  }
+  ~UnknownBusyStream() {
+    end_.set_value();
+    streams_->synchronize_stream(streams_.context, native_);
+    streams_->destroy_stream(streams_.context, native_);
+  }
+
+ private:
+  Capability<lamina_streams_table_t> streams_;
+  void* native_ = nullptr;
+  std::promise<void> end_;
+  std::future<void> ended_ = end_.get_future();
 };
 
 TEST_F(Spill, RefusesABadCap) {
@@ -122,6 +156,50 @@ TEST_F(Spill, InAGracePeriodAFreedBlockAwaitsTheWholeDevice) {
   EXPECT_EQ(place(cycle({.size = kMiB})), place(first));
   EXPECT_TRUE(stall.expired());
   put(kept);
+}
+
+TEST_F(Spill, HostMemoryGoesBackOnlyOnceNoStreamHasWork) {
+  SKIP_WITHOUT(lamina_streams_table_t);
+  stack("limit:4mib+arena+spill");
+  const Stream own = chain_.create_stream();
+  const Stream collective = chain_.create_stream();
+  for (const Stream* busy : {&collective, &own}) {
+    const lamina_block_t block = get(8 * kMiB, own.get());
+    Stall stall(busy->get());
+    put(block, own.get());
+    EXPECT_GT(pinned_bytes(), 0U);
+    EXPECT_FALSE(stall.expired());
+    stall.release();
+    EXPECT_TRUE(gives_back_soon(own));
+  }
+}
+
+TEST_F(Spill, InAGracePeriodHostMemoryAlsoStaysForStreamsThatLaminaDoesNotKnow) {
+  SKIP_WITHOUT(lamina_streams_table_t);
+  const auto streams = driver_.capability<lamina_streams_table_t>();
+  stack("limit:4mib+arena+spill");
+  ASSERT_TRUE(enable_grace(chain_, LAMINA_GRACE_DEVICE_MARKS));
+  const Stream own = chain_.create_stream();
+  const lamina_block_t block = get(8 * kMiB, own.get());
+  {
+    const UnknownBusyStream collective(streams);
+    put(block, own.get());
+    cycle({.size = 1000}, own.get());
+    EXPECT_GT(pinned_bytes(), 0U);
+  }
+  // Without marks on the whole device, only a trim can tell that such a stream is idle.
+  if (streams->record_device_event == nullptr) chain_.trim();
+  EXPECT_TRUE(gives_back_soon(own));
+}
+
+TEST_F(Spill, WithRoomOnTheHostItGrowsInsteadOfWaitingToGiveBack) {
+  SKIP_WITHOUT(lamina_streams_table_t);
+  stack("limit:0+spill");
+  const Stream collective = chain_.create_stream();
+  const Stall stall(collective.get());
+  for (uint64_t size = 2 * kMiB; size <= 8 * kMiB; size += 2 * kMiB) cycle({.size = size});
+  EXPECT_FALSE(stall.expired());
+  EXPECT_THAT(spy_.frees, testing::IsEmpty());
 }
 
 TEST_F(Spill, NothingGoesBackDuringCapture) {
