@@ -98,24 +98,32 @@ std::string spill_line(lamina_chain_t& chain) {
                 " is spilled to host memory, where the cap is ", format_size(spilled.max_bytes));
 }
 
-// This and the next return a line for the error, and note their figures in `shortage`.
-std::string read_device(lamina_chain_t& chain, Shortage& shortage) {
-  // R7 forbids asking the device.
+void read_device(lamina_chain_t& chain, Shortage& shortage) {
+  const auto device = chain.capability<lamina_device_table_t>();
+  uint64_t free = 0;
+  uint64_t total = 0;
+  // R7 forbids asking the device during capture.
+  if (!shortage.in_capture && device &&
+      device->query_memory(device.context, &free, &total) == LAMINA_OK) {
+    shortage.free = free;
+    shortage.card = total;
+  }
+}
+
+std::optional<uint64_t> process_bytes(lamina_chain_t& chain) {
+  const auto process = chain.capability<lamina_process_memory_table_t>();
+  const uint64_t bytes = process ? process->query(process.context) : 0;
+  return bytes != 0 ? std::optional(bytes) : std::nullopt;
+}
+
+std::string device_line(const Shortage& shortage) {
   if (shortage.in_capture) {
     return concat(kNextLine, "idle memory cannot be given back during graph capture");
   }
-  const auto device = chain.capability<lamina_device_table_t>();
-  uint64_t total = 0;
-  if (!device || device->query_memory(device.context, &shortage.free, &total) != LAMINA_OK) {
-    shortage.free = 0;
-    return "";
-  }
-  shortage.card = total;
-  if (const auto process = chain.capability<lamina_process_memory_table_t>()) {
-    if (const uint64_t bytes = process->query(process.context)) shortage.process = bytes;
-  }
-  const std::string text = concat(kNextLine, "the device has ", format_size(shortage.free),
-                                  " free of ", format_size(total), "; the rest of this process ");
+  if (!shortage.card) return "";
+  const std::string text =
+      concat(kNextLine, "the device has ", format_size(shortage.free), " free of ",
+             format_size(*shortage.card), "; the rest of this process ");
   if (!shortage.process) {
     return concat(text, "and other processes hold ", format_size(shortage.outside()));
   }
@@ -123,6 +131,8 @@ std::string read_device(lamina_chain_t& chain, Shortage& shortage) {
                 format_size(shortage.other_processes()));
 }
 
+// Returns a line for the error. If a budget has less left than the device, `shortage` then has the
+// budget's figures.
 std::string read_budget(lamina_chain_t& chain, Shortage& shortage) {
   uint64_t allowed = UINT64_MAX;
   uint64_t used = 0;
@@ -192,11 +202,20 @@ std::string exhaustion_text(lamina_chain_t& chain, const lamina_request_t& reque
 
   shortage.request = request.size;
   shortage.in_capture = chain.device().gate().capturing();
-  const std::string device_line = read_device(chain, shortage);
-  figures += spill_line(chain) + read_budget(chain, shortage) + device_line;
-  text += verdict_lines(chain, shortage) + figures;
-  if (chain.capability<lamina_explain_table_t>()) return text;
-  return concat(text, kNextLine,
+  read_device(chain, shortage);
+  Shortage of_card = shortage;
+  const std::string budget_line = read_budget(chain, shortage);
+  // This takes milliseconds, and is no part of the verdict if a budget refused the request.
+  if (shortage.card && !shortage.limit) of_card.process = shortage.process = process_bytes(chain);
+  figures += spill_line(chain) + budget_line + device_line(of_card);
+  text += verdict_lines(chain, shortage);
+  if (chain.capability<lamina_explain_table_t>()) return text + figures;
+
+  // Without a history, memory that is never freed cannot be told from memory that the job needs.
+  if (diagnose(shortage) == Cause::kTooLarge) {
+    text += concat(kNextLine, "A leak would look the same, if earlier steps did fit.");
+  }
+  return concat(text, figures, kNextLine,
                 "`lamina run --explain` names the lines that hold the memory, and any that grow "
                 "with every step");
 }

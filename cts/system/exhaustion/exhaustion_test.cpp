@@ -38,6 +38,7 @@ TEST_F(Exhaustion, AJobThatIsTooLargeIsToldByHowMuchAndEachTotalOnce) {
             "'device_local' of hip+limit+arena on device 0\n"
             "  The job needs more than the card has: at least 18 GiB, which is 2 GiB more than the "
             "16 GiB that it can get.\n"
+            "  A leak would look the same, if earlier steps did fit.\n"
             "  hip+limit+arena holds 15 GiB, with 15 GiB live\n"
             "  largest live blocks: 8 GiB, 7 x 1 GiB\n"
             "  the device has 1 GiB free of 16 GiB; the rest of this process and other processes "
@@ -122,6 +123,14 @@ TEST_F(Exhaustion, WhatIsHeldOutsideIsSplitWhereNvmlTellsHow) {
   EXPECT_THAT(refusal(chain, request), unsplit);
   list_processes(concat("0 ", kGiB, " 0 ", 14 * kGiB));
   EXPECT_THAT(refusal(chain, request), says("Another library in this process holds 11 GiB"));
+}
+
+TEST_F(Exhaustion, NvmlIsNotAskedWhenABudgetRefused) {
+  list_processes(concat(getpid(), " ", kGiB));
+  EXPECT_THAT(refusal(Chain::create("cuda+limit:1gib"), {.size = 2 * kGiB}),
+              says("16 GiB free of 16 GiB; the rest of this process and other processes hold"));
+  EXPECT_THAT(refusal(Chain::create("cuda"), {.size = 17 * kGiB}),
+              says("the rest of this process holds"));
 }
 
 TEST_F(Exhaustion, HostMemoryGetsNoVerdictOnTheCard) {
