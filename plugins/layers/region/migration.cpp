@@ -85,18 +85,19 @@ lamina_status_t Migration::take_pages() {
   return LAMINA_OK;
 }
 
-// Neighbours are mapped in one call, which saves the driver setting access on each.
+// Neighbours are mapped in one call, which saves the driver setting access on each. A run is cut
+// short only so that its contents can be copied while the next is mapped.
 lamina_status_t Migration::map_and_restore() const {
   Vector<Mapping*> run(memory_);
-  uint64_t bytes = 0;
+  uint64_t saved_bytes = 0;
   for (auto& [key, mapping] : table_.mappings()) {
-    if (!run.empty() && (bytes >= kBatchBytes || !continues(*run.back(), mapping))) {
+    if (!run.empty() && (saved_bytes >= kBatchBytes || !continues(*run.back(), mapping))) {
       if (const auto status = restore(run)) return status;
       run.clear();
-      bytes = 0;
+      saved_bytes = 0;
     }
     run.push_back(&mapping);
-    bytes += mapping.target.size;
+    if (mapping.page->is_saved) saved_bytes += mapping.target.size;
   }
   return run.empty() ? LAMINA_OK : restore(run);
 }

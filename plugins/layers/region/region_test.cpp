@@ -71,6 +71,21 @@ TEST_F(Regions, SleepAndWakeSeparately) {
   }
 }
 
+TEST_F(Regions, WithoutContentsNeighbouringPagesWakeInOneCall) {
+  stack("region+arena:mode=pages");
+  std::vector<lamina_block_t> blocks(8);
+  std::set<uint64_t> ranges;
+  for (lamina_block_t& block : blocks) {
+    block = get(40 * kMiB);
+    ranges.insert(block.span.handle);
+  }
+  region().sleep(LAMINA_SLEEP_DISCARD);
+  spy_.maps = 0;
+  region().wake();
+  EXPECT_EQ(spy_.maps, ranges.size());
+  for (const lamina_block_t& block : blocks) put(block);
+}
+
 TEST_F(Regions, HoldExactlyWhatAnArenaWould) {
   for (const char* arena : kArenas) {
     const auto peak_of = [&](const std::string& layers) {
