@@ -310,7 +310,8 @@ void Device::keep_awake(void* address) {
     if (!allocation.is_offered) region = allocation.region;
     rest = allocation.block.span;
   });
-  // A region learns that a page is shared by exporting it.
+  // The receiver asks for the pages later, and through the shared chain. Exporting them through the
+  // region now is what keeps a sleep in between from taking them away.
   while (region != nullptr && rest.size != 0) {
     lamina_external_t piece{};
     check(api().span_export(region->pages.get(), &rest, LAMINA_EXTERNAL_FD, &piece));

@@ -3,39 +3,23 @@
 
 #include <array>
 #include <lamina_sim/hip.hpp>
-#include <lamina_sim/library.hpp>
+#include <string>
 #include <string_view>
 
 #include "declarations.hpp"
+#include "forwarding.hpp"
 
-extern "C" {
-int cuCtxGetDevice(int* device);
-int cuDevicePrimaryCtxRetain(uint64_t* context, int device);
-}
+extern "C" int cuDevicePrimaryCtxRetain(uint64_t* context, int device);
 
 namespace {
 
 namespace sim = lamina::sim;
+using sim::cuda::hip;
+using sim::cuda::in_context;
 
 constexpr int kPointerIsIpcCapable = 10;
 constexpr int kPointerRangeSize = 12;
 constexpr uint64_t kResolvePerThread = 2;
-
-const sim::Library& simulator() {
-  static const sim::Library library(LAMINA_SIMULATOR);
-  return library;
-}
-
-// Asking for the context's device also selects it in the simulator.
-template <class... Arguments>
-#if defined(__clang__)
-__attribute__((no_sanitize("function")))
-#endif
-int forward(const char* name, Arguments... arguments) {
-  int device = 0;
-  const int code = cuCtxGetDevice(&device);
-  return code != 0 ? code : simulator().function<int(Arguments...)>(name)(arguments...);
-}
 
 void* per_thread(void* stream) { return stream != nullptr ? stream : sim::hipStreamPerThread; }
 
@@ -79,24 +63,24 @@ int cuMemAlloc(uint32_t* /*pointer*/, uint32_t /*size*/) { return sim::cuda::kEr
 
 int cuMemAllocPitch_v2(void** pointer, size_t* pitch, size_t width, size_t height,
                        unsigned element) {
-  return forward("hipMemAllocPitch", pointer, pitch, width, height, element);
+  return in_context("hipMemAllocPitch", pointer, pitch, width, height, element);
 }
 int cuMemAllocAsync(void** pointer, size_t size, void* stream) {
-  return forward("hipMallocAsync", pointer, size, stream);
+  return in_context("hipMallocAsync", pointer, size, stream);
 }
 int cuMemAllocAsync_ptsz(void** pointer, size_t size, void* stream) {
   return cuMemAllocAsync(pointer, size, per_thread(stream));
 }
 int cuMemFreeAsync_ptsz(void* pointer, void* stream) {
-  return forward("hipFreeAsync", pointer, per_thread(stream));
+  return in_context("hipFreeAsync", pointer, per_thread(stream));
 }
 int cuDeviceGetDefaultMemPool(void** pool, int device) {
-  return forward("hipDeviceGetDefaultMemPool", pool, device);
+  return in_context("hipDeviceGetDefaultMemPool", pool, device);
 }
 int cuDeviceGetMemPool(void** pool, int device) { return cuDeviceGetDefaultMemPool(pool, device); }
 
 int cuMemGetAddressRange_v2(void** base, size_t* size, void* pointer) {
-  return forward("hipMemGetAddressRange", base, size, pointer);
+  return in_context("hipMemGetAddressRange", base, size, pointer);
 }
 int cuPointerGetAttribute(void* value, int attribute, void* pointer) {
   if (attribute == kPointerIsIpcCapable) {
@@ -104,22 +88,22 @@ int cuPointerGetAttribute(void* value, int attribute, void* pointer) {
     return 0;
   }
   return attribute == kPointerRangeSize
-             ? forward("hipMemPtrGetInfo", pointer, value)
-             : forward("hipPointerGetAttribute", value, attribute, pointer);
+             ? in_context("hipMemPtrGetInfo", pointer, value)
+             : in_context("hipPointerGetAttribute", value, attribute, pointer);
 }
 
 int cuStreamBeginCapture_v2(void* stream, int mode) {
-  return forward("hipStreamBeginCapture", stream, mode);
+  return in_context("hipStreamBeginCapture", stream, mode);
 }
 int cuStreamEndCapture(void* stream, void** graph) {
-  return forward("hipStreamEndCapture", stream, graph);
+  return in_context("hipStreamEndCapture", stream, graph);
 }
-int cuGraphDestroy(void* graph) { return forward("hipGraphDestroy", graph); }
+int cuGraphDestroy(void* graph) { return in_context("hipGraphDestroy", graph); }
 
 // Every stream is its device's primary context's, and those are always active.
 int cuStreamGetCtx(void* stream, uint64_t* context) {
   int device = 0;
-  const int code = LAMINA_SIM_HIP(simulator(), hipStreamGetDevice)(stream, &device);
+  const int code = hip("hipStreamGetDevice", stream, &device);
   return code != 0 ? code : cuDevicePrimaryCtxRetain(context, device);
 }
 int cuDevicePrimaryCtxGetState(int /*device*/, unsigned* flags, int* is_active) {

@@ -1,6 +1,5 @@
 // A libcuda.so.1 for tests, over the HIP simulator. It adds what the `cuda` plugin must get right
 // by itself: a stack of contexts on each thread, and stream ids that cannot be had during capture.
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,12 +7,15 @@
 #include <lamina_sim/hip.hpp>
 
 #include "declarations.hpp"
+#include "forwarding.hpp"
 
 namespace {
 
 namespace sim = lamina::sim;
 namespace cuda = sim::cuda;
 
+using cuda::hip;
+using cuda::in_context;
 using Word = uint64_t;
 
 // A primary context is its device's number plus one. Others add a multiple of kOtherContext to
@@ -28,27 +30,13 @@ thread_local size_t depth = 0;
 
 std::atomic<int> pages_without_rdma = 0;
 
-// The simulator declares its functions with HIP's types, which match these in layout only.
-template <class Result = int, class... Arguments>
-#if defined(__clang__)
-__attribute__((no_sanitize("function")))
-#endif
-Result
-hip(const char* name, Arguments... arguments) {
-  static void* const simulator = dlopen(LAMINA_SIMULATOR, RTLD_NOW);
-  return reinterpret_cast<Result (*)(Arguments...)>(dlsym(simulator, name))(arguments...);
-}
-
-template <class... Arguments>
-int in_context(const char* name, Arguments... arguments) {
-  if (depth == 0) return cuda::kErrorInvalidContext;
-  if (contexts.at(depth - 1) == destroyed_context) return cuda::kErrorContextIsDestroyed;
-  const int code =
-      hip("hipSetDevice", static_cast<int>(contexts.at(depth - 1) % kOtherContext - 1));
-  return code != 0 ? code : hip(name, arguments...);
-}
-
 }  // namespace
+
+int cuda::enter_current_context() {
+  if (depth == 0) return kErrorInvalidContext;
+  if (contexts.at(depth - 1) == destroyed_context) return kErrorContextIsDestroyed;
+  return hip("hipSetDevice", static_cast<int>(contexts.at(depth - 1) % kOtherContext - 1));
+}
 
 // These take the same arguments as their twins: at most five, each in an integer register.
 #define TWIN(name, twin) \
