@@ -90,11 +90,17 @@ lamina_status_t HostCopies::add_chunk(std::span<Page* const> pages, uint64_t siz
   return LAMINA_OK;
 }
 
-lamina_status_t HostCopies::forget(Page& page) {
-  Chunk* chunk = std::exchange(page.chunk, nullptr);
-  if (chunk == nullptr) return LAMINA_OK;
-  chunk->pages.remove(&page);
-  return chunk->pages.empty() ? release(*chunk) : LAMINA_OK;
+void HostCopies::forget(Page& page) {
+  if (Chunk* chunk = std::exchange(page.chunk, nullptr)) chunk->pages.remove(&page);
+}
+
+lamina_status_t HostCopies::release_unused() {
+  lamina_status_t status = LAMINA_OK;
+  for (Chunk* next = chunks_.oldest(); next != nullptr;) {
+    Chunk& chunk = *std::exchange(next, next->link.newer);
+    if (chunk.pages.empty()) keep_first(status, release(chunk));
+  }
+  return status;
 }
 
 lamina_status_t HostCopies::release() {

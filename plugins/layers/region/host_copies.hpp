@@ -20,8 +20,11 @@ class HostCopies {
 
   // Gives each of `pages` a copy, and takes it from all others. On failure none has one.
   lamina_status_t provide(std::span<Page* const> pages);
-  // For a page that is being freed. Its chunk goes back with the last page that uses it.
-  lamina_status_t forget(Page& page);
+  // For a page that is being freed. Its chunk stays, since freeing pinned memory waits for every
+  // stream, and a page may be freed in any allocation.
+  static void forget(Page& page);
+  // Frees the chunks that no page uses.
+  lamina_status_t release_unused();
   // Frees every chunk.
   lamina_status_t release();
 

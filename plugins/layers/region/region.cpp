@@ -51,8 +51,12 @@ class Layer {
     return upstream_.free(freed.block, stream);
   }
 
-  // A host copy that the host asked to keep is not idle.
-  lamina_status_t trim(uint64_t /*target_bytes*/) { return destroy_idle_slabs(); }
+  // A copy that the host asked to keep is idle only once its pages have been freed.
+  lamina_status_t trim(uint64_t /*target_bytes*/) {
+    lamina_status_t status = destroy_idle_slabs();
+    keep_first(status, store_.release_unused_copies());
+    return status;
+  }
 
   void query_statistics(uint32_t flags, lamina_statistics_t& out) {
     counters_.update([&](auto& figures) { figures.statistics.query(flags, out); });

@@ -166,6 +166,18 @@ TEST_F(Regions, AKeptCopyServesTheNextSleepAndIsSizedExactly) {
   EXPECT_EQ(pinned(), 0U);
 }
 
+TEST_F(Regions, TheCopyOfAFreedPageStaysUntilATrimSinceFreeingItWaitsForAllStreams) {
+  stack("region");
+  const lamina_block_t block = get(2 * kMiB);
+  region().sleep();
+  region().wake(LAMINA_WAKE_KEEP_COPY);
+  put(block);
+  EXPECT_EQ(footprint(), 0U);
+  EXPECT_EQ(pinned(), 2 * kMiB);
+  chain_.trim();
+  EXPECT_EQ(pinned(), 0U);
+}
+
 TEST_F(Regions, ContentsOfSeveralBatchesSurvive) {
   stack("region+arena:mode=pages");
   constexpr uint64_t kStep = 3 * kMiB;

@@ -66,9 +66,8 @@ lamina_status_t Store::discard(Page& page) {
   if (!page.mappings.empty()) {
     return fail(LAMINA_FAILED_PRECONDITION, "a page was freed while it is mapped; unmap it first");
   }
-  lamina_status_t status = copies_.forget(page);
-  keep_first(status, table_.destroy(page));
-  return status;
+  HostCopies::forget(page);
+  return table_.destroy(page);
 }
 
 // One page of the whole size suits a driver that cannot mix sizes, and costs the fewest calls.
@@ -125,6 +124,11 @@ lamina_status_t Store::wake(lamina_stream_t* stream) {
 lamina_status_t Store::release_copies() {
   const std::lock_guard lock(mutex_);
   return is_asleep_ ? LAMINA_OK : copies_.release();
+}
+
+lamina_status_t Store::release_unused_copies() {
+  const std::lock_guard lock(mutex_);
+  return copies_.release_unused();
 }
 
 lamina_status_t Store::check_awake(const lamina_span_t* span) {

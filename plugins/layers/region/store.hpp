@@ -25,7 +25,7 @@ class Store {
   ~Store();
 
   const char* name() const { return name_.c_str(); }
-  // What the upstream lacks for sleeping, or NULL. With a lack, only `check_awake` may be called.
+  // What the upstream lacks for sleeping, or NULL. If it lacks anything, there are no pages.
   const char* lack() const { return lack_; }
   bool is_asleep() const { return is_asleep_; }
   lamina_request_t page_request(uint64_t size) const;
@@ -41,6 +41,8 @@ class Store {
   lamina_status_t wake(lamina_stream_t* stream);
   // Does nothing while the region sleeps.
   lamina_status_t release_copies();
+  // Those of pages that have been freed.
+  lamina_status_t release_unused_copies();
   lamina_status_t check_awake(const lamina_span_t* span);
 
   // The upstream's capabilities, as they pass through the table.
