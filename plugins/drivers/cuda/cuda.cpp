@@ -177,6 +177,7 @@ class Runtime final : public gpu::Runtime {
     traits_ = {
         .dlpack_device_type = kDlpackCuda,
         .concurrent_managed_access = has_attribute(kAttributeConcurrentManagedAccess),
+        .registering_is_quicker = true,
         .contexts = true,
         .device_events = static_cast<bool>(own_.record_context_event),
         .pools = has_pool_calls() && has_attribute(kAttributeMemoryPools),
@@ -191,7 +192,6 @@ class Runtime final : public gpu::Runtime {
         .uuid_is_vulkans = true,
         .peers = has_peer_calls() && own_.enable_peer_access,
     };
-    traits_.registering_is_quicker = true;
     traits_.page_descriptors =
         traits_.pages && has_page_sharing_calls() && has_attribute(kAttributePageDescriptors);
   }
@@ -201,22 +201,29 @@ class Runtime final : public gpu::Runtime {
   mutable OwnContexts own_contexts_{*this, own_};
 };
 
-class ScanningDriver : public gpu::VendorDriver<Runtime> {
+class Driver : public gpu::VendorDriver<Runtime> {
  public:
-  explicit ScanningDriver(const lamina_create_info_t& info)
+  explicit Driver(const lamina_create_info_t& info)
       : VendorDriver(info), scanning_{vendor, vendor.own_calls(), info.host_allocator} {}
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): `describe` calls it by name
   lamina_capability_t query_capability(const char* id) {
+    static constexpr lamina_process_memory_table_t kProcessMemory{
+        sizeof(kProcessMemory), slot<&Driver::query_process_memory>};
+    if (is_capability<lamina_process_memory_table_t>(id)) return {&kProcessMemory, this};
     if (is_capability<lamina_scan_table_t>(id)) return scanning_.capability();
     return VendorDriver::query_capability(id);
   }
 
  private:
+  uint64_t query_process_memory() {
+    lamina_statistics_t statistics{};
+    query_statistics(0, statistics);
+    return process_bytes(vendor, statistics.device.held_bytes);
+  }
+
   Scanning scanning_;
 };
-
-using Driver = WithProcessMemory<ScanningDriver>;
 
 }  // namespace
 }  // namespace lamina::cuda

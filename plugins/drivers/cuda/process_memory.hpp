@@ -5,12 +5,13 @@
 
 #include <array>
 #include <cstdio>
-#include <lamina/plugin.hpp>
 #include <vector>
 
-#include "gpu/abi.hpp"
+#include "gpu/runtime.hpp"
 
 namespace lamina::cuda {
+
+inline constexpr uint64_t kNvmlNotAvailable = UINT64_MAX;
 
 // nvmlProcessInfo_v2_t.
 struct NvmlProcess {
@@ -56,39 +57,21 @@ inline std::vector<NvmlProcess> list_processes(const gpu::Uuid& uuid) {
   return processes;
 }
 
-// Adds LAMINA_CAPABILITY_PROCESS_MEMORY to the driver.
-template <class Driver>
-class WithProcessMemory : public Driver {
- public:
-  using Driver::Driver;
+// 0 if NVML does not say. `held_bytes` is what the driver holds, so the process has at least that.
+inline uint64_t process_bytes(const gpu::Runtime& runtime, uint64_t held_bytes) {
+  const auto& read_uuid = runtime.calls().device_uuid;
+  gpu::Uuid uuid{};
+  if (!read_uuid || read_uuid(&uuid, runtime.native_device()) != gpu::kSuccess) return 0;
 
-  lamina_capability_t query_capability(const char* id) {
-    static constexpr lamina_process_memory_table_t kTable{sizeof(kTable),
-                                                          slot<&WithProcessMemory::query>};
-    if (is_capability<lamina_process_memory_table_t>(id)) return {&kTable, this};
-    return Driver::query_capability(id);
+  std::vector<NvmlProcess> candidates = list_processes(uuid);
+  std::erase_if(candidates, [&](const NvmlProcess& process) {
+    return process.bytes < held_bytes || process.bytes == kNvmlNotAvailable;
+  });
+  for (const NvmlProcess& process : candidates) {
+    if (process.pid == static_cast<unsigned>(getpid())) return process.bytes;
   }
-
- private:
-  uint64_t query() {
-    const Capability<lamina_runtime_table_t> runtime(query_capability(LAMINA_CAPABILITY_RUNTIME));
-    const auto read_uuid =
-        require_symbol<gpu::Uuid*, int>(runtime->library(runtime.context), "cuDeviceGetUuid_v2");
-    gpu::Uuid uuid{};
-    if (read_uuid(&uuid, static_cast<int>(runtime->native_device(runtime.context))) != 0) return 0;
-    lamina_statistics_t own{};
-    Driver::query_statistics(0, own);
-
-    std::vector<NvmlProcess> candidates = list_processes(uuid);
-    std::erase_if(candidates, [&](const NvmlProcess& process) {
-      return process.bytes < own.device.held_bytes || process.bytes == UINT64_MAX;
-    });
-    for (const NvmlProcess& process : candidates) {
-      if (process.pid == static_cast<unsigned>(getpid())) return process.bytes;
-    }
-    // In a container NVML may give the host's process ids. Then only the size tells.
-    return candidates.size() == 1 ? candidates.front().bytes : 0;
-  }
-};
+  // In a container NVML may give the host's process ids. Then only the size tells.
+  return candidates.size() == 1 ? candidates.front().bytes : 0;
+}
 
 }  // namespace lamina::cuda

@@ -7,6 +7,8 @@
 #include <atomic>
 #include <thread>
 
+#include "anonymous_memory.hpp"
+
 namespace lamina::gpu {
 namespace {
 
@@ -14,18 +16,6 @@ constexpr uint64_t kHugePage = 2 * kMiB;
 constexpr uint64_t kSmallestPage = 4 * kKiB;
 constexpr uint64_t kBytesPerThread = 8 * kMiB;
 constexpr uint64_t kMostThreads = 8;
-
-// `size` is a multiple of a huge page, and so is the result.
-std::byte* map_aligned(uint64_t size) {
-  void* mapped =
-      mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  const uint64_t head = align_up(to_address(mapped), kHugePage) - to_address(mapped);
-  std::byte* start = static_cast<std::byte*>(mapped) + head;
-  if (head != 0) munmap(mapped, head);
-  munmap(start + size, kHugePage - head);
-  return start;
-}
 
 void touch_pages(std::byte* memory, uint64_t size) {
   std::atomic<uint64_t> next{0};
@@ -49,10 +39,11 @@ void touch_pages(std::byte* memory, uint64_t size) {
 
 void* map_and_register(const Runtime& runtime, uint64_t size) {
   size = align_up(size, kHugePage);
-  std::byte* memory = map_aligned(size);
+  auto* memory = static_cast<std::byte*>(map_anonymous(size, kHugePage, PROT_READ | PROT_WRITE));
   if (memory == nullptr) return nullptr;
   madvise(memory, size, MADV_HUGEPAGE);
-  // A fork would copy all of it, or on an older kernel part it from the pages that the device uses.
+  // Otherwise a fork would copy all of it. An older kernel would copy on write instead, and leave
+  // this process with other pages than those that the device uses.
   if (madvise(memory, size, MADV_DONTFORK) == 0) {
     touch_pages(memory, size);
     const auto& host_register = runtime.calls().host_register;
