@@ -86,7 +86,7 @@ lamina_status_t DelayedFrees::add(const lamina_allocator_t& link, const lamina_b
     free->call = {.home = stream, .size = block.span.size};
     free->block = block;
     if (Upstream(&link).capability<lamina_findings_table_t>()) {
-      free->caller = kStacks.capture(kCallerDepth, LAMINA_CAPTURE_UNWIND);
+      free->caller = kStacks.capture(kCallerDepth, LAMINA_STACK_UNWIND);
     }
     overdue = enqueue(std::move(free));
   });

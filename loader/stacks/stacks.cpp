@@ -147,7 +147,7 @@ lamina_stack_t capture(uint32_t native_depth, uint32_t flags) {
   lamina_stack_t stack = earlier_call;
   if (stack != LAMINA_NO_STACK || capture_script(stack)) return stack;
   stack = other_threads_script();
-  const bool unwind = stack == LAMINA_NO_STACK || (flags & LAMINA_CAPTURE_UNWIND) != 0;
+  const bool unwind = stack == LAMINA_NO_STACK || (flags & LAMINA_STACK_UNWIND) != 0;
   return unwind && native_depth != 0 ? capture_native(native_depth, stack) : stack;
 }
 

@@ -77,7 +77,7 @@ TEST_F(Stacks, OfAThreadWithoutScriptShowTheLatestScriptLine) {
   capture_at({5});
   std::thread([] {
     EXPECT_EQ(shown(capture_at({})), "other thread;a.py:5 f;");
-    EXPECT_THAT(shown(capture_at({}, LAMINA_CAPTURE_UNWIND)),
+    EXPECT_THAT(shown(capture_at({}, LAMINA_STACK_UNWIND)),
                 testing::EndsWith("loader_test;other thread;a.py:5 f;"));
   }).join();
 }

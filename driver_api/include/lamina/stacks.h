@@ -46,7 +46,7 @@ typedef struct lamina_frame_source_t {
 } lamina_frame_source_t;
 
 /* Unwinds a thread that runs no script, even if other threads do. */
-#define LAMINA_CAPTURE_UNWIND 0x1u
+#define LAMINA_STACK_UNWIND 0x1u
 
 typedef struct lamina_stacks_table_t {
   uint64_t struct_size;

@@ -42,7 +42,7 @@ struct Lines {
 
 lamina_stack_t capture_stack(uint32_t frames) {
   if (frames == 0) return LAMINA_NO_STACK;
-  return api().stacks->capture(kLaminasFrames + frames, LAMINA_CAPTURE_UNWIND);
+  return api().stacks->capture(kLaminasFrames + frames, LAMINA_STACK_UNWIND);
 }
 
 StackText describe_stack(lamina_stack_t stack, uint32_t frames) {
