@@ -7,35 +7,9 @@
 namespace lamina::pytorch {
 namespace {
 
-using c10::CachingAllocator::Stat;
-using c10::CachingAllocator::StatType;
-
-// As in PyTorch's own figures.
-constexpr uint64_t kLargestSmallBlock = kMiB;
-// The first capture makes the random generator's seed and offset, of this size, and every later
-// graph writes them. So no such block sleeps.
+// The first capture allocates the random generator's seed and offset, of this size each, and every
+// later graph writes them. They must not sleep, so no block this small goes into a region.
 constexpr size_t kLargestScalar = sizeof(int64_t);
-constexpr auto kAll = static_cast<size_t>(StatType::AGGREGATE);
-constexpr std::array kCounted = {&DeviceStats::allocation, &DeviceStats::allocated_bytes,
-                                 &DeviceStats::requested_bytes};
-
-template <void (Stat::*Change)(size_t)>
-void count(DeviceStats& statistics, const Allocation& allocation) {
-  const uint64_t size = allocation.block.span.size;
-  const auto kind = size <= kLargestSmallBlock ? StatType::SMALL_POOL : StatType::LARGE_POOL;
-  for (const size_t type : {kAll, static_cast<size_t>(kind)}) {
-    (statistics.allocation[type].*Change)(1);
-    (statistics.allocated_bytes[type].*Change)(size);
-    (statistics.requested_bytes[type].*Change)(allocation.requested);
-  }
-}
-
-template <void (Stat::*Reset)()>
-void reset(DeviceStats& statistics) {
-  for (const auto figure : kCounted) {
-    for (Stat& stat : statistics.*figure) (stat.*Reset)();
-  }
-}
 
 // The memory fraction needs a budget. One on top caps the live bytes instead of those held.
 Chain with_budget(Chain chain) {
@@ -62,7 +36,6 @@ Device::Device(DeviceIndex index, Chain shared, History& history, Observer on_ex
                "is used on another stream without record_stream may be overwritten once it is ",
                "freed. Use a chain that ends in `arena`.");
   }
-  statistics_.max_split_size = -1;
   check(api().reclaim_callback_add(shared_.get(), slot<&Device::reclaim>, this));
 }
 
@@ -141,10 +114,7 @@ void* Device::allocate(size_t size, NativeStream stream) {
 uint32_t Device::reclaim(const lamina_request_t* /*request*/) {
   // A pool that is only asked to lend what it has gains nothing from this.
   if (!Segments::may_grow()) return 0;
-  {
-    const std::lock_guard lock(lock_);
-    ++statistics_.num_alloc_retries;
-  }
+  counters_.retried();
   auto* callbacks = c10::FreeCudaMemoryCallbacksRegistry();
   for (const auto& name : callbacks->Keys()) callbacks->Create(name)->Execute();
   release_idle_pools();
@@ -169,10 +139,7 @@ bool Device::borrow_from_a_pool(Allocation& allocation, uint64_t size) {
 }
 
 void Device::report_exhaustion(const Allocation& allocation, const std::string& account) {
-  {
-    const std::lock_guard lock(lock_);
-    ++statistics_.num_ooms;
-  }
+  counters_.ran_out();
   const Memory device = memory();
   const DeviceStats now = statistics();
   const int64_t allocated = now.allocated_bytes[kAll].current;
@@ -210,10 +177,7 @@ void* Device::add(std::unique_ptr<Allocation> allocation) {
   if (history_.is_enabled()) [[unlikely]]
     note_reserved_bytes();
   history_.note(event(TraceEntry::ALLOC, *allocation), allocation->context);
-  {
-    const std::lock_guard lock(lock_);
-    count<&Stat::increase>(statistics_, *allocation);
-  }
+  counters_.allocated(allocation->block.span.size, allocation->requested);
   live_.insert(reinterpret_cast<uintptr_t>(address), size, std::move(allocation));
   tell_profiler(address, size);
   return address;
@@ -224,10 +188,7 @@ bool Device::free(void* address) {
       live_.take(reinterpret_cast<uintptr_t>(address)).value_or(nullptr);
   if (!allocation) return false;
   if (allocation->is_offered) offers_.leave(allocation->block.span);
-  {
-    const std::lock_guard lock(lock_);
-    count<&Stat::decrease>(statistics_, *allocation);
-  }
+  counters_.freed(allocation->block.span.size, allocation->requested);
 
   const Context freed_at = history_.gather(RecordContext::ALL);
   for (const auto action : {TraceEntry::FREE_REQUESTED, TraceEntry::FREE_COMPLETED}) {
@@ -320,12 +281,13 @@ void Device::keep_awake(void* address) {
   }
 }
 
-// Each was made since the last call, so only the graphs captured since then can know it. To the
-// graphs of its own pool it is a temporary like any other.
+// These workspaces were made since the last call, so only graphs captured since then can use them.
+// One that lies in a graph's own pool may be freed, as any of that graph's temporaries may.
 void Device::retire_workspaces(const std::vector<void*>& addresses) {
   const std::vector<MempoolId_t> captured = pools_.take_newly_captured();
   if (addresses.empty()) return;
-  // Only the earlier ones go now. Another thread may be about to launch a product with these.
+  // Only those retired earlier are freed now, since another thread may be about to launch a matrix
+  // product that uses one of these.
   free_unused_workspaces();
   for (void* address : addresses) {
     std::vector<MempoolId_t> graphs = captured;
@@ -390,35 +352,15 @@ void Device::record_through(Chain recorder) {
 DeviceStats Device::statistics() const {
   uint64_t supplied = 0;
   for (const auto& pool : pools_.all()) supplied += pool->segments->supplied_bytes();
-  const lamina_counters_t driver = driver_.statistics().device;
-
-  const std::lock_guard lock(lock_);
-  DeviceStats out = statistics_;
-  out.active = out.allocation;
-  out.active_bytes = out.allocated_bytes;
-  out.reserved_bytes[kAll].current = static_cast<int64_t>(driver.held_bytes + supplied);
-  out.reserved_bytes[kAll].peak = static_cast<int64_t>(driver.peak_held_bytes + supplied);
-  out.num_device_alloc = static_cast<int64_t>(driver.allocations - driver_at_reset_.allocations);
-  out.num_device_free = static_cast<int64_t>(driver.frees - driver_at_reset_.frees);
-  out.segment[kAll] = {.current = static_cast<int64_t>(driver.allocations - driver.frees),
-                       .allocated = out.num_device_alloc,
-                       .freed = out.num_device_free};
-  return out;
+  return counters_.read(driver_.statistics().device, supplied);
 }
 
 void Device::reset_peaks() {
   driver_.statistics(LAMINA_STATISTICS_RESET_PEAKS);
-  const std::lock_guard lock(lock_);
-  reset<&Stat::reset_peak>(statistics_);
+  counters_.reset_peaks();
 }
 
-void Device::reset_totals() {
-  const lamina_counters_t driver = driver_.statistics().device;
-  const std::lock_guard lock(lock_);
-  reset<&Stat::reset_accumulated>(statistics_);
-  statistics_.num_alloc_retries = statistics_.num_ooms = 0;
-  driver_at_reset_ = driver;
-}
+void Device::reset_totals() { counters_.reset_totals(driver_.statistics().device); }
 
 std::shared_ptr<Checkpoint> Device::checkpoint(MempoolId_t pool) const {
   const std::shared_ptr<Pool> owner = pools_.find(pool);

@@ -4,6 +4,7 @@
 #include <lamina/address_table.hpp>
 #include <lamina/lock.hpp>
 
+#include "counters.hpp"
 #include "offers.hpp"
 #include "pools.hpp"
 #include "workspaces.hpp"
@@ -128,6 +129,7 @@ class Device {
   Pools pools_;
   RetiredWorkspaces workspaces_;
   Offers offers_;
+  Counters counters_;
   Capability<lamina_streams_table_t> streams_;
   uint64_t size_step_;
   uint64_t own_budget_;  // what the chain's spec allows
@@ -137,10 +139,8 @@ class Device {
   std::atomic<lamina_stream_t*> null_stream_{nullptr};  // the primary context's
   AddressTable<std::unique_ptr<Allocation>> live_;
 
-  mutable SpinLock lock_;  // guards all that follows, and is never held while calling the chain
+  SpinLock lock_;  // guards all that follows, and is never held while calling the chain
   ska::flat_hash_map<StreamHandle, lamina_stream_t*> registered_;
-  DeviceStats statistics_;
-  lamina_counters_t driver_at_reset_{};
   Chain recorder_;
 };
 
