@@ -21,7 +21,7 @@ Device* Devices::open(int ordinal) {
   const lamina_status_t status = api().chain_default(static_cast<uint32_t>(ordinal), &borrowed);
   // The caller is a plugin of the chain that is being made.
   if (status == LAMINA_FAILED_PRECONDITION) return nullptr;
-  // Whatever the cause, the user has to mend the chain.
+  // Even a lack of memory here is a fault of the spec, which a smaller request would not avoid.
   if (status != LAMINA_OK) throw Error(LAMINA_INVALID_ARGUMENT, api().last_error());
   Chain chain = Chain::share(borrowed);
   if (is_vendors(chain)) return add(ordinal, std::move(chain));

@@ -89,7 +89,7 @@ class Hip final : public Vendor {
     return peek_error();
   }
 
-  // An error is best left to HIP to keep, by its own rules. So this makes a call fail in that way.
+  // HIP has no call that sets the last error, so this makes a harmless call fail with that code.
   void set_last_error(int code, bool is_any_capturing) override {
     if (peek_error() == code) return;
     take_error();

@@ -123,7 +123,7 @@ int Interceptor::free(void* pointer) {
   if (!allocation)
     return refuse_bad_free(pointer) ? kErrorInvalidValue : vendor_.real.free(pointer);
   Device& device = *allocation->device;
-  // There the program has promised that its own work on the block has ended.
+  // In CUDA, a plain free of stream-ordered memory promises that all work on it has ended.
   const bool needs_no_wait = allocation->ready.stream != nullptr && !vendor_.traits.always_waits;
   if (needs_no_wait && api().fence_order(allocation->ready, LAMINA_HOST_STREAM) == LAMINA_OK) {
     device.chain().free_block(allocation->block);
@@ -216,7 +216,7 @@ void Interceptor::correct_attribute(const Allocation& allocation, int attribute,
     vendor_.real.pointer_attribute(&probe, attribute, start);
     std::memcpy(value, &allocation.size, probe >> 32 == UINT32_MAX ? 4 : sizeof(allocation.size));
   }
-  // A true value is 1, whatever its width.
+  // The vendors differ in the width of this boolean, but only its first byte can be set.
   if (attribute == kPointerIsIpcCapable && !is_whole_allocation(allocation)) {
     std::memset(value, 0, 1);
   }
@@ -256,12 +256,13 @@ int Interceptor::finish_enabling_peer(int owner, int code) {
   const Device* device = devices_.is_serving() ? devices_.open(owner) : devices_.find(owner);
   if (device == nullptr || accessor == kNoDevice) return code;
   check(device->enable_access_from(accessor));
-  // It is no error of the program's if Lamina was first.
+  // "Already enabled" is an error only if the program did that, and not Lamina.
   const std::lock_guard lock(peers_mutex_);
   return programs_peers_.emplace(accessor, owner).second ? kSuccess : code;
 }
 
-// A default chain lasts for good, and would go on using streams and events that are gone.
+// A default chain cannot be replaced, and a reset destroys its streams and events. So the vendor
+// serves all later calls.
 void Interceptor::prepare_reset(int ordinal) {
   reset_.print("the program reset a device, so from now on the vendor serves its allocations");
   devices_.stop_serving();
@@ -272,7 +273,7 @@ void Interceptor::prepare_reset(int ordinal) {
   allocations_.for_each([&](const Allocation& each) {
     if (each.device == device) addresses.push_back(each.block.device_address);
   });
-  // Pages would survive the reset. It often follows a fault, so each step may fail.
+  // A reset does not free mapped pages, so they go now. After a fault, each step may fail.
   streams_.close_all_of(*device);
   for (const uint64_t address : addresses) {
     if (const auto allocation = allocations_.take(address)) {

@@ -1,3 +1,4 @@
+// Messages on stderr that must not flood it.
 #pragma once
 
 #include <atomic>

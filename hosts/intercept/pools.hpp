@@ -8,8 +8,9 @@
 
 namespace lamina::intercept {
 
-// Those are each device's default pool, and the program's pools of ordinary device memory. One that
-// is exportable, bounded or for a special use is left to the vendor. Any thread may make any call.
+// A chain stands in for default pools, and for the program's pools of ordinary device memory. One
+// that is exportable, bounded or for a special use is left to the vendor. Any thread may make any
+// call.
 class Pools {
  public:
   explicit Pools(const Vendor& vendor) : vendor_(vendor) {}
@@ -28,7 +29,7 @@ class Pools {
     devices_.erase(pool);
   }
 
-  // kNoDevice for a pool that is left to the vendor. `likely` spares asking about other devices.
+  // kNoDevice for a pool that is left to the vendor. The device `likely` is tried first.
   int device_of(void* pool, int likely = 0) {
     if (const std::lock_guard lock(mutex_); devices_.contains(pool)) return devices_[pool];
     void* default_pool = nullptr;

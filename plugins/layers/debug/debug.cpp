@@ -25,7 +25,7 @@ namespace {
 // The loader adds the flag for spilling to a request that has none of its own.
 bool may_guard(uint32_t flags) { return (flags & ~LAMINA_REQUEST_SPILL) == 0; }
 
-// Before the device is done with it. Unmapping a page would have to wait.
+// Whether it can go upstream while work is still queued on it. A guard page's unmap cannot.
 bool may_leave_early(const Record& record) { return !record.placement.has_hole(); }
 
 bool has_passed(lamina_fence_t fence) {

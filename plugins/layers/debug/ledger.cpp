@@ -110,7 +110,7 @@ void Ledger::advance(Record& record, Stage stage) {
 void Ledger::remember_released(Record& record) {
   released_.push(&record);
   ++released_count_;
-  // Two at a time, to make up for those that had to stay.
+  // Up to two go for each that comes, since a record with an unfinished scan has to stay.
   for (int tries = 0; tries < 2 && released_count_ > kRememberedBlocks; ++tries) {
     Record* oldest = released_.oldest();
     released_.remove(oldest);

@@ -8,7 +8,8 @@
 namespace lamina::explain {
 namespace {
 
-// Blocks without an address get one from here on, where no process or device has memory.
+// Blocks without an address get a made-up one from this number up, where no process or device has
+// memory.
 constexpr uint64_t kFirstStandIn = uint64_t{1} << 60;
 
 }  // namespace
@@ -76,7 +77,7 @@ std::optional<Window> History::window_up_to(const Refusal& refusal) const {
   for (const auto& [key, block] : live_) {
     if (block.driver == driver) window.live.push_back(block);
   }
-  // Undoes what has happened since, which is mostly the frees of a job that is ending.
+  // Winds the live blocks back to the refusal. Most later events are a dying job's frees.
   for (uint64_t number = event_count_; number-- > refusal.events_before;) {
     const Event& event = ring_[number % kMostEvents];
     if (event.driver != driver) continue;

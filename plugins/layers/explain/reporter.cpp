@@ -17,8 +17,8 @@ namespace lamina::explain {
 namespace {
 
 constexpr int kReplayTimeoutMs = 60'000;
-// A job that allocates more often than this after a refusal has got over it.
-constexpr uint64_t kMostAllocationsAfterDeath = 1000;
+// A job that allocates more often than this after a refusal has recovered from it.
+constexpr uint64_t kAllocationsThatShowRecovery = 1000;
 
 // Launchers give a process its rank in one of these.
 std::string rank_part() {
@@ -153,7 +153,7 @@ Explanation Reporter::report(const Refusal& refusal, const std::string& folder) 
 void Reporter::finish() {
   const std::lock_guard lock(mutex_);
   if (!latest_ || latest_->is_printed ||
-      history_.allocations_since(latest_->refusal) > kMostAllocationsAfterDeath) {
+      history_.allocations_since(latest_->refusal) > kAllocationsThatShowRecovery) {
     return;
   }
   Latest& latest = *latest_;

@@ -13,7 +13,7 @@ class Cap {
   // `root` is as for `available_host_memory`, and must outlive this.
   explicit Cap(uint64_t max_bytes, const char* root = "/") : root_(root) { set(max_bytes, 0); }
 
-  // As the latest `set` or `read` found it.
+  // The cap that the latest `set` or `read` found.
   uint64_t bytes() const {
     const std::lock_guard lock(mutex_);
     return bytes_;
@@ -34,8 +34,8 @@ class Cap {
     if (setting_ != LAMINA_SPILL_DEFAULT_MAX) {
       return bytes_ = std::min(setting_, held + available - available / kAvailablePerReserve);
     }
-    // What the layer took itself must not lower its cap, but what others took does. Memory that was
-    // never touched has not left the kernel's figure, so only an actual fall is made up for.
+    // The layer's own memory is added back, so that only other users lower the cap. The kernel does
+    // not count pages that were never touched, so the sum may not exceed what was there at first.
     if (held == 0) available_at_start_ = available;
     return bytes_ = std::clamp(available_at_start_, available, available + held) / 2;
   }

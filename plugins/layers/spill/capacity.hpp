@@ -8,11 +8,13 @@
 
 namespace lamina::spill {
 
-// A limit's ceiling is all that it would let the driver hold. The capacity is less, by what the
-// layers beneath lose to fragments. It follows the ceiling of each limit that has refused a
-// request, so a larger budget or another process's exit is noticed without running out again.
+// There are two limits: a budget beneath this layer, and the device's free memory. A limit's
+// ceiling is the most that it would let the driver hold. The capacity is less, by what the layers
+// beneath lose to fragmentation. A refusal shows that overhead. From then on the capacity follows
+// the ceiling, so a larger budget or another process's exit is noticed without running out again.
 //
-// Not thread-safe. `note_refusal` and `refresh` may call the driver, so they need no capture.
+// Not thread-safe. `note_refusal` and `refresh` may call the driver, so no capture may be under
+// way.
 class Capacity {
  public:
   explicit Capacity(const lamina_create_info_t& info)
@@ -25,8 +27,8 @@ class Capacity {
 
   // With `live` bytes on the device, and nothing left to reclaim, `size` more did not fit.
   void note_refusal(uint64_t live, uint64_t size) {
-    if (!blame(kBudget, live, size) && !blame(kDevice, live, size)) {
-      // The limit is out of sight, as a budget above is. Only what has fitted is known to fit.
+    if (!learn_overhead(kBudget, live, size) && !learn_overhead(kDevice, live, size)) {
+      // Something else refused, such as a budget above this layer. Use the most that has fitted.
       const bool is_consistent = known_to_fit_ && *known_to_fit_ < live + size;
       known_to_fit_ = is_consistent ? std::max(*known_to_fit_, live) : live;
     }
@@ -67,8 +69,8 @@ class Capacity {
 
   uint64_t ceiling(uint64_t room) const { return driver_.statistics().device.held_bytes + room; }
 
-  // Returns false if the limit has room for the request.
-  bool blame(Limit limit, uint64_t live, uint64_t size) {
+  // Returns false if the limit has room for the request, and so did not refuse it.
+  bool learn_overhead(Limit limit, uint64_t live, uint64_t size) {
     const uint64_t room = room_left(limit);
     if (room >= size + kUnusableRoom) return false;
     const uint64_t fits = live + std::min(room, size - 1);

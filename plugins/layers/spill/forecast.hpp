@@ -25,8 +25,8 @@ class Forecast {
   explicit Forecast(HostMemory memory);
 
   // How far the device's live bytes will rise during the life of a block of `size` that is made
-  // now, if it stays on the device and the better choices that `capacity` calls for are spilled.
-  // 0 if that is not known.
+  // now and stays on the device. It assumes that the blocks which are better to spill are spilled,
+  // as far as `capacity` requires. 0 if that is not known.
   uint64_t predict_rise(uint64_t size, uint64_t capacity);
   // `demand` is the live bytes with this block, spilled ones included.
   void note_allocation(const lamina_span_t& span, uint64_t demand, bool overflows);
@@ -50,7 +50,7 @@ class Forecast {
     uint64_t last_freed = kNever;  // when the block that it last freed was made
     uint64_t rise = 0;
     uint64_t planned_over = 0;  // the length of the step that `rise` is from
-    // A site is first seen after an overflow, which counts as its own.
+    // The layer watches only after an overflow, so a new site starts with that one.
     uint32_t overflows_in_a_row = 1;
   };
   struct Live {

@@ -117,7 +117,7 @@ lamina_status_t Streams::record_event(void* event, void* stream) {
 }
 
 lamina_status_t Streams::record_device_event(void* event) {
-  // No event covers these, so the host has to.
+  // The event does not cover the contexts that the program made, so the host waits for those.
   if (const auto status = runtime_.synchronize_other_contexts()) return status;
   const Scope scope(runtime_);
   return scope.status() != LAMINA_OK ? scope.status() : runtime_.record_device_event(event);
