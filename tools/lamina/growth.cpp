@@ -3,6 +3,9 @@
 #include "growth.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
 #include <utility>
 
 #include "frames.hpp"
@@ -58,6 +61,19 @@ struct Run {
   }
 };
 
+// The bytes that have been freed, by how many events they had lived through.
+class FreedByAge {
+ public:
+  void add(Moment age, uint64_t bytes) { bytes_[std::bit_width(age)] += bytes; }
+  // Ages are told apart only to a power of two, so some may be as little as half of `age`.
+  uint64_t at_least(Moment age) const {
+    return std::accumulate(bytes_.begin() + std::bit_width(age), bytes_.end(), uint64_t{0});
+  }
+
+ private:
+  std::array<uint64_t, 65> bytes_{};
+};
+
 struct SiteHistory {
   uint64_t live = 0;
   uint64_t highest = 0;
@@ -82,13 +98,13 @@ class Scan {
       is_kept_[index] = true;
       sites_.try_emplace(Site::of(trace, index));
     }
-    std::vector<SiteHistory*> owners(trace.slot_count);
+    std::vector<LiveBlock> live(trace.slot_count);
     for (Moment now = 0; now < moment; ++now) {
       const traces::Event& event = trace.events[now];
       if (event.is_free) {
-        note_free(event.size, owners[event.slot]);
+        note_free(now, live[event.slot]);
       } else {
-        owners[event.slot] = note_allocation(now);
+        live[event.slot] = {now, note_allocation(now)};
       }
     }
   }
@@ -106,9 +122,17 @@ class Scan {
   }
 
  private:
-  void note_free(uint64_t size, SiteHistory* site) {
+  struct LiveBlock {
+    Moment birth = 0;
+    SiteHistory* site = nullptr;  // NULL unless the site has a block at the moment
+  };
+
+  void note_free(Moment now, LiveBlock block) {
+    const uint64_t size = trace_.events[now].size;
     live_ -= size;
     freed_ += size;
+    freed_by_age_.add(now - block.birth, size);
+    SiteHistory* const site = block.site;
     if (site == nullptr) return;
     site->live -= size;
     site->deepest_fall = std::max(site->deepest_fall, site->highest - site->live);
@@ -148,6 +172,8 @@ class Scan {
     if (history.deepest_fall > history.live / 2) return false;
     if (calls_[site.stack] != 0) return history.keeping.lasts_until(moment_, kLeastModelCalls);
     if (site.stack != 0) return history.keeping.lasts_until(moment_, kLeastRepeats);
+    // A size may be new in each step, so the job's other blocks must show what it gives back.
+    if (freed_by_age_.at_least(moment_ - history.keeping.first) > history.live / 2) return false;
     const uint64_t kept = live_ - std::min(live_, history.live_before_keeping);
     return history.keeping.lasts_until(moment_, kLeastRepeatsWithoutStack) &&
            history.keeping.is_steady() &&
@@ -163,6 +189,7 @@ class Scan {
   uint64_t step_ = 0;
   uint64_t live_ = 0;
   uint64_t freed_ = 0;
+  FreedByAge freed_by_age_;
 };
 
 }  // namespace

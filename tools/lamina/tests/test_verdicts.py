@@ -211,6 +211,16 @@ class VerdictTest(CommandTest):
         self.assertEqual(verdict["cause"], "growth")
         self.assert_has(verdict["holders"][0], line="blocks of 64 MiB", blocks=39)
 
+    def test_layers_in_a_log_without_stacks_are_not_steps_once_a_step_has_ended(self):
+        def forward(size):
+            for layer in range(1, 40):
+                yield from [("allocate", 99, 2 * GIB), ("allocate", layer, size), ("free", 99, 0)]
+
+        backward = [("free", layer, 0) for layer in reversed(range(1, 40))]
+        refusal = ("allocate failure", 0, 2 * GIB)
+        log = rmm_log(*forward(60 * MIB), *backward, *forward(64 * MIB), refusal)
+        self.assertEqual(self.verdict(log)["cause"], "too_large")
+
     def test_another_process_shows_once_the_cards_size_is_known(self):
         self.assertIn("--card SIZE", self.commands(self.verdict(died()))[-1])
         self.assertEqual(self.verdict(died(), "--card", "23gib")["cause"], "too_large")
