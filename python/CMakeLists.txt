@@ -3,7 +3,10 @@ if(NOT SKBUILD)
   # Each makes its own environment under ~/.cache/lamina.
   foreach(part package git torch)
     lamina_add_check(python.${part} LABELS extended
-      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${part} ENVIRONMENT PYTHON=${Python3_EXECUTABLE})
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${part}
+      ENVIRONMENT PYTHON=${Python3_EXECUTABLE} CMAKE=${CMAKE_COMMAND} CC=${CMAKE_C_COMPILER}
+                  CXX=${CMAKE_CXX_COMPILER} WERROR=${LAMINA_WERROR}
+                  WITH_PAGE=$<BOOL:${LAMINA_DYGRAPHS_DIR}>)
     set_tests_properties(python.${part} PROPERTIES RESOURCE_LOCK python_environment PROCESSORS 2)
   endforeach()
   return()
@@ -23,25 +26,11 @@ install(TARGETS _core LIBRARY DESTINATION .)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/hosts/pytorch/ DESTINATION torch/native
         FILES_MATCHING PATTERN *.cpp PATTERN *.hpp PATTERN tests EXCLUDE)
 
-add_subdirectory(${PROJECT_SOURCE_DIR}/tools/lamina/run tools/run)
-add_dependencies(_core lamina_run_alone)
-
-# The command carries its libraries, so that the wheel needs only libc and the C++ runtime.
-set(ZLIB_USE_STATIC_LIBS ON)
-set(missing "")
-foreach(library CLI11 fmt nlohmann_json ZLIB)
-  find_package(${library} QUIET)
-  if(NOT ${library}_FOUND)
-    list(APPEND missing ${library})
-  endif()
-endforeach()
-if(missing)
-  message(WARNING "Leaving `lamina info` and `lamina replay` out of the wheel; missing: ${missing}")
-  return()
-endif()
-add_compile_definitions(FMT_HEADER_ONLY)
-add_link_options(LINKER:--as-needed)
+include(Libraries.cmake)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tools/trace tools/trace)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tools/lamina tools/lamina)
-target_link_libraries(lamina_cli PRIVATE lamina_run)
+set_target_properties(lamina_traces lamina_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_dependencies(_core lamina_cli)
+if(TARGET lamina_run_alone)
+  add_dependencies(_core lamina_run_alone)
+endif()

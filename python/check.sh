@@ -2,7 +2,7 @@
 # Checks the Python package. All but `gpu` download what they need into ~/.cache/lamina.
 #
 #   check.sh package       today's and past releases' tests on a wheel in a fresh environment
-#   check.sh git           an install from git
+#   check.sh git           an install from git, on a machine that lacks the command's libraries
 #   check.sh torch         the allocator against two PyTorch versions, with no card
 #   check.sh gpu [ARG...]  builds and tests in the Python that runs it, which has PyTorch, pytest,
 #                          scikit-build-core and nanobind; the arguments go to pytest
@@ -30,8 +30,17 @@ install_fresh() {
   "$tools/pip" --python "$1/bin/python" install --no-compile "${@:2}"
 }
 
+# configure_builds UNOPTIMISED_TARGETS [CMAKE_OPTION...]
+# With the main build's compiler and flags, in a folder as deep, a compiler cache has the rest.
+configure_builds() {
+  export SKBUILD_BUILD_DIR=build/wheel
+  export CMAKE_ARGS="-DLAMINA_WERROR=${WERROR:-OFF} -DUNOPTIMISED=$1 ${*:2}
+    -DCMAKE_PROJECT_lamina_INCLUDE=$root/python/tests/Unoptimised.cmake"
+}
+
 install_wheel() {
-  "$tools/pip" wheel --no-build-isolation --config-settings=build-dir="$root/build/wheel" "$root"
+  configure_builds "lamina_traces;lamina_cli"
+  "$tools/pip" wheel --no-index --no-build-isolation "$root"
   install_fresh from-wheel lamina-*.whl numpy pytest
 }
 
@@ -39,6 +48,11 @@ case ${1:-} in
   package)
     prepare_tools
     install_wheel
+    if compgen -G "$root/build/wheel/_deps/*"; then
+      echo "The build downloaded these, although the libraries are installed." >&2
+      exit 1
+    fi
+    "$root/cts/system/install/use_command.sh" from-wheel/bin/lamina
     from-wheel/bin/python -m pytest -q -m "not gpu and not headers" "$root/python/tests"
     for release in "$root"/cts/abi/frozen/releases/*; do
       from-wheel/bin/python -B "$root/cts/abi/frozen/old_programs.py" python "$release" old
@@ -46,11 +60,14 @@ case ${1:-} in
     ;;
   git)
     prepare_tools
-    # As a user does who lacks the libraries of the `lamina` command; unoptimised, to save time.
-    export SKBUILD_CMAKE_ARGS="-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON;-DCMAKE_CXX_FLAGS_RELEASE=-O0"
-    install_fresh from-git "git+file://$root"
-    from-git/bin/python -c "import lamina; assert lamina.Chain('host+arena').upload(b'ok').read() == b'ok'"
-    { from-git/bin/lamina info 2>&1 || true; } | grep libcli11-dev
+    configure_builds "lamina_traces;lamina_cli;_core;nanobind-static" \
+      -DCMAKE_DISABLE_FIND_PACKAGE_{CLI11,fmt,nlohmann_json,ZLIB}=ON \
+      -DCMAKE_IGNORE_PATH=/usr/share/javascript/dygraphs
+    # pip clones into TMPDIR.
+    TMPDIR=$scratch CCACHE_BASEDIR=$scratch install_fresh from-git --no-clean "git+file://$root" pytest
+    ls -d pip-req-build-*/build/wheel/_deps/{cli11,fmt,nlohmann_json,zlib,dygraphs}-src
+    WITH_PAGE=1 "$root/cts/system/install/use_command.sh" from-git/bin/lamina
+    from-git/bin/python -m pytest -q "$root/python/tests/test_install.py"
     ;;
   torch)
     prepare_tools

@@ -1,5 +1,8 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
 add_subdirectory(trace)
 add_subdirectory(lamina)
-add_subdirectory(lamina/run)
-target_link_libraries(lamina_cli PRIVATE lamina_run)
 add_subdirectory(bench)

@@ -1,17 +1,12 @@
 """`python -m lamina`, and how Lamina reaches programs that do not import it."""
 
-import json
 import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import lamina
 import lamina.torch
-from lamina._paths import COMMAND, PACKAGE
 
 # As much of CuPy as its adapter touches.
 STAND_IN = """
@@ -40,34 +35,6 @@ cuda = Names(
 @pytest.fixture
 def cupy_stand_in(tmp_path, simulator):
     (tmp_path / "cupy.py").write_text(STAND_IN)
-
-
-def test_the_native_command_is_inside():
-    script = Path(sys.executable).with_name("lamina")
-    report = subprocess.check_output([script, "info", "--chain", "host+arena", "--json"])
-    assert "arena" in json.dumps(json.loads(report))
-
-
-def test_the_binaries_need_only_the_c_and_cpp_runtimes():
-    for binary in [COMMAND, *PACKAGE.rglob("*.so")]:
-        needed = re.findall(r"NEEDED.*\[(\S+?)\.so", subprocess.getoutput(f"readelf -d {binary}"))
-        system = {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s", "liblamina"}
-        assert needed and {name for name in needed if not name.startswith("ld-")} <= system, binary
-
-
-def test_the_versions_agree():
-    from importlib.metadata import version
-
-    assert version("lamina") == lamina.__version__
-
-
-def test_without_the_native_command_it_names_the_libraries(python):
-    script = """
-        import pathlib, lamina.__main__ as command
-        command.COMMAND = pathlib.Path("missing")
-        command.main()
-        """
-    assert "libcli11-dev" in python("script.py", "info", script=script, status=2).stderr
 
 
 @pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])

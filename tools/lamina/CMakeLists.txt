@@ -1,6 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
 find_path(LAMINA_DYGRAPHS_DIR dygraph.min.js PATH_SUFFIXES share/javascript/dygraphs
           DOC "The folder of dygraph.min.js, the chart library of `lamina replay --html`")
 
@@ -27,6 +24,7 @@ else()
 endif()
 configure_file(page_assets.hpp.in page_assets.hpp @ONLY)
 
+add_subdirectory(run)
 add_executable(lamina_cli
   address_map.cpp advice.cpp answer.cpp frames.cpp growth.cpp
   info.cpp main.cpp measure.cpp page.cpp profile.cpp replay.cpp report_json.cpp
@@ -34,12 +32,14 @@ add_executable(lamina_cli
 set_target_properties(lamina_cli PROPERTIES OUTPUT_NAME lamina)
 target_include_directories(lamina_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(lamina_cli PRIVATE
-  lamina::lamina lamina_traces CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  lamina::lamina lamina_run lamina_traces CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # These run once and are mostly library templates, which take long to optimise.
 set_source_files_properties(info.cpp main.cpp page.cpp report_json.cpp
                             PROPERTIES COMPILE_OPTIONS -O0)
 add_dependencies(lamina_cli lamina_plugins)
 install(TARGETS lamina_cli)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSES-THIRD-PARTY
+        DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/lamina)
 
 if(LAMINA_BUILD_TESTS)
   add_subdirectory(tests)

@@ -1,7 +1,3 @@
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(ZLIB REQUIRED)
-
 add_library(lamina_traces STATIC
   builder.cpp document.cpp holdings.cpp input.cpp json.cpp minimalloc.cpp numbers.cpp pickle.cpp
   read.cpp rmm.cpp snapshot.cpp snapshot_stacks.cpp splitter.cpp table.cpp trace.cpp)

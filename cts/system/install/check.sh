@@ -39,12 +39,10 @@ expect_moved_library() {
   [[ $(ldd "$1") == *"liblamina.so.1 => $prefix/"* ]] || fail "$1 loads another library"
 }
 
-# replay COMMAND
-replay() {
+use_command() {
   ((WITH_TOOLS)) || return 0
-  expect_moved_library "$1"
-  cp "$SOURCE/cts/support/traces/release-0.1.0.csv" trace.csv
-  "$CMAKE" -DLAMINA="$1" -DTRACE=trace.csv -P "$SOURCE/cts/support/traces/replay.cmake"
+  cmp "$SOURCE/LICENSES-THIRD-PARTY" "$prefix/share/doc/lamina/LICENSES-THIRD-PARTY"
+  "$SOURCE/cts/system/install/use_command.sh" "$prefix/bin/lamina"
 }
 
 copy_consumer() {
@@ -67,7 +65,7 @@ tree() {
   need pkg-config
   "$CMAKE" --install "$BUILD" --prefix "$scratch/installed" --strip >/dev/null
   move installed "$BUILD"
-  replay "$prefix/bin/lamina"
+  use_command
 
   copy_consumer
   build consumer consumer-build -DCMAKE_PREFIX_PATH="$prefix"
@@ -88,35 +86,40 @@ archive() {
   tar -xf packed/lamina-*.tar.gz
   move lamina-* "$BUILD"
   rm -r packed
-  replay "$prefix/bin/lamina"
+  use_command
   "$CC" -I "$prefix/include" "$SOURCE/samples/c_dlopen/c_dlopen.c" -ldl -o c_dlopen
   ./c_dlopen "$prefix/$LIBDIR/liblamina.so.1" host+arena
 }
 
 fetch_content() {
-  need git
   copy_core
-  git -C core init --quiet --initial-branch=main
-  git -C core add .
-  git -C core -c user.name=test -c user.email=test@example.invalid commit --quiet --no-gpg-sign -m core
   copy_consumer
-  build consumer out -DREPOSITORY="file://$scratch/core" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+  # With the main build's flags, and as deep in the sources, a compiler cache has every object.
+  local out=$scratch/core/build/consumer
+  CCACHE_BASEDIR=$scratch build consumer "$out" -DLAMINA_FOLDER="$scratch/core" \
+    -DCMAKE_BUILD_TYPE="$BUILD_TYPE" -DLAMINA_WERROR="$WERROR" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
     -DCMAKE_INSTALL_LIBDIR=lib -DVulkan_INCLUDE_DIR=
 
   # The parent keeps its own options, output folders, tests and packaging.
   local command
-  command=$(grep '"command".*consumer/cpp_host.cpp' out/compile_commands.json)
+  command=$(grep '"command".*consumer/cpp_host.cpp' "$out/compile_commands.json")
   [[ ! $command =~ \ -(W|f(PI|visibility)|std=c\+\+) ]] || fail "options leaked: $command"
-  [[ $("$CTEST" --test-dir out -N) == *"Total Tests: 0"* ]] || fail "tests leaked"
-  [[ ! -e out/bin && ! -e out/lib && ! -e out/CPackConfig.cmake ]] || fail "outputs leaked"
-  run_consumer out/cpp_host out/lamina-ceiling.so
+  [[ $("$CTEST" --test-dir "$out" -N) == *"Total Tests: 0"* ]] || fail "tests leaked"
+  [[ ! -e $out/bin && ! -e $out/lib && ! -e $out/CPackConfig.cmake ]] || fail "outputs leaked"
+  if compgen -G "$out/_deps/*-src"; then fail "Lamina downloaded these"; fi
+  run_consumer "$out/cpp_host" "$out/lamina-ceiling.so"
 
-  "$CMAKE" --install out --prefix "$scratch/installed" --strip >/dev/null
-  rm -rf out core
-  move installed "$scratch/out"
+  "$CMAKE" --install "$out" --prefix "$scratch/installed" --strip >/dev/null
+  rm -rf core
+  move installed "$out"
   run_consumer "$prefix/bin/cpp_host" ceiling
+
   # This build has no command of its own, so ours drives its library.
-  LD_LIBRARY_PATH=$prefix/lib replay "$BUILD/bin/lamina"
+  ((WITH_TOOLS)) || return 0
+  export LD_LIBRARY_PATH=$prefix/lib
+  expect_moved_library "$BUILD/bin/lamina"
+  "$CMAKE" -DLAMINA="$BUILD/bin/lamina" -DTRACE="$SOURCE/cts/support/traces/release-0.1.0.csv" \
+    -P "$SOURCE/cts/support/traces/replay.cmake"
 }
 
 # fetch_content compiles the library and the plugins from the same folders. This adds their tests

@@ -1,11 +1,11 @@
-# Someone else's project, which finds an installed Lamina or fetches it from the URL in REPOSITORY.
+# Someone else's project, which finds an installed Lamina or builds the one in LAMINA_FOLDER.
 cmake_minimum_required(VERSION 3.25)
 project(consumer C CXX)
 enable_testing()
 
-if(REPOSITORY)
+if(LAMINA_FOLDER)
   include(FetchContent)
-  FetchContent_Declare(lamina GIT_REPOSITORY ${REPOSITORY} GIT_TAG main)
+  FetchContent_Declare(lamina SOURCE_DIR ${LAMINA_FOLDER})
   FetchContent_MakeAvailable(lamina)
 else()
   find_package(lamina 0.1 REQUIRED)
