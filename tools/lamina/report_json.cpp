@@ -1,4 +1,4 @@
-// A report as JSON. docs/guide/replay.md lists the keys.
+// A report as JSON. docs/reference/replay.md lists the keys.
 #include "json.hpp"
 #include "report.hpp"
 

@@ -13,11 +13,18 @@ BLOCK = re.compile(
     r"^(?: *<!-- from: (?P<source>\S+) -->\n\s*)? *```(?P<language>\S*)[^\n]*\n(?P<code>.*?)^ *```",
     re.MULTILINE | re.DOTALL,
 )
-LINK = re.compile(r"\]\((?![a-z]+:)([^)#\s]+)")
+LINK = re.compile(r"\]\((?![a-z]+:)([^)#\s]*)#?([^)\s]*)")
+HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 
 
 def unindented(text: str) -> str:
     return "\n" + "".join(line.strip() + "\n" for line in text.splitlines())
+
+
+def anchors(page: Path) -> set[str]:
+    """As GitHub makes them from the headings."""
+    headings = HEADING.findall(BLOCK.sub("", page.read_text(encoding="utf-8")))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def faults(root: Path, page: Path) -> Iterator[str]:
@@ -32,9 +39,12 @@ def faults(root: Path, page: Path) -> Iterator[str]:
         elif unindented(block["code"]) not in unindented(source.read_text(encoding="utf-8")):
             yield f"line {line}: this example is not in {block['source']}; copy it again"
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", text))
-    for target in LINK.findall(prose):
-        if not (page.parent / target).exists():
+    for target, anchor in LINK.findall(prose):
+        file = page.parent / target if target else page
+        if not file.exists():
             yield f"the link to {target} leads nowhere"
+        elif anchor and file.suffix == ".md" and anchor not in anchors(file):
+            yield f"{file.name} has no heading for #{anchor}"
 
 
 def main(root: Path) -> int:

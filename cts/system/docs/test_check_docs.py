@@ -19,6 +19,7 @@ class CheckDocs(unittest.TestCase):
     def test_a_sound_page_passes(self):
         page = f"[a](a.c#top) `f[0](x)`\n{MARKER}```c\none();\ntwo();\n```\n```sh\n[b](c)\n```\n"
         self.assertEqual(faults_of(page), "")
+        self.assertEqual(faults_of("## A graph's `pool`\n[a](#a-graphs-pool)"), "")
 
     def test_each_fault_is_named(self):
         for page, fault in [
@@ -28,6 +29,7 @@ class CheckDocs(unittest.TestCase):
             ("```sh\nls\n```\n```python\none()\n```\n", "line 4: put <!--"),
             ("![a](b.png)", "b.png leads nowhere"),
             ("[`a`](b.md)", "b.md leads nowhere"),
+            ("# Top\n[a](page.md#gone)", "page.md has no heading for #gone"),
         ]:
             with self.subTest(page):
                 self.assertIn(fault, faults_of(page))
