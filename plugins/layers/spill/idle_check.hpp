@@ -19,11 +19,15 @@ class IdleCheck {
   bool device_is_idle(lamina_fence_t device_fence) {
     if (api().other_streams_are_idle(self_, LAMINA_HOST_STREAM) == 0) return false;
     if (device_fence.stream == nullptr) return true;
-    const Clock::time_point start = Clock::now();
-    if (start < next_poll_) return false;
-    while (api().fence_order(device_fence, LAMINA_HOST_STREAM) != LAMINA_OK) {
-      if (const Clock::time_point now = Clock::now(); now - start > kLongestPoll) {
-        next_poll_ = now + kPauseAfterFailure;
+    if (Clock::now() < next_poll_) return false;
+    const auto has_passed = [&] {
+      return api().fence_order(device_fence, LAMINA_HOST_STREAM) == LAMINA_OK;
+    };
+    // The first question records an event, which is no part of the time allowed.
+    if (has_passed()) return true;
+    for (const Clock::time_point deadline = Clock::now() + kLongestPoll; !has_passed();) {
+      if (Clock::now() > deadline) {
+        next_poll_ = deadline + kPauseAfterFailure;
         return false;
       }
       std::this_thread::yield();
