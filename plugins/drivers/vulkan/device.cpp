@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <lamina/block.hpp>
 
 namespace lamina::vulkan {
 namespace {
