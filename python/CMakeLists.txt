@@ -29,7 +29,8 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/hosts/pytorch/ DESTINATION torch/native
 include(Libraries.cmake)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tools/trace tools/trace)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tools/lamina tools/lamina)
-set_target_properties(lamina_traces lamina_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(nanobind-static lamina_traces lamina_cli lamina_cli_text
+                      PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_dependencies(_core lamina_cli)
 if(TARGET lamina_run_alone)
   add_dependencies(_core lamina_run_alone)

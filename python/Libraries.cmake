@@ -11,6 +11,7 @@ function(lamina_declare_download name file sha256)
     URL_HASH SHA256=${sha256}
     # Their own builds would install themselves into the wheel.
     SOURCE_SUBDIR none
+    DOWNLOAD_NO_PROGRESS ON
     ${ARGN})
 endfunction()
 
@@ -40,6 +41,11 @@ foreach(name CLI11 fmt nlohmann_json)
     target_include_directories(${name}::${name} INTERFACE ${folder}/include)
   endif()
 endforeach()
+
+if(fmt_SOURCE_DIR)
+  # Clang 22 rejects this version's checks of format strings. The main build makes those checks.
+  target_compile_definitions(fmt::fmt INTERFACE FMT_CONSTEVAL=)
+endif()
 
 if(zlib_SOURCE_DIR)
   # Only what decompresses.

@@ -25,17 +25,19 @@ endif()
 configure_file(page_assets.hpp.in page_assets.hpp @ONLY)
 
 add_subdirectory(run)
+
+# These run once and are mostly library templates, which take long to optimise.
+add_library(lamina_cli_text OBJECT info.cpp main.cpp page.cpp report_json.cpp)
+target_compile_options(lamina_cli_text PRIVATE -O0)
+target_include_directories(lamina_cli_text SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(lamina_cli_text PUBLIC
+  lamina::lamina lamina_run lamina_traces CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+
 add_executable(lamina_cli
-  address_map.cpp advice.cpp answer.cpp frames.cpp growth.cpp
-  info.cpp main.cpp measure.cpp page.cpp profile.cpp replay.cpp report_json.cpp
+  address_map.cpp advice.cpp answer.cpp frames.cpp growth.cpp measure.cpp profile.cpp replay.cpp
   report_text.cpp summary.cpp)
 set_target_properties(lamina_cli PROPERTIES OUTPUT_NAME lamina)
-target_include_directories(lamina_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(lamina_cli PRIVATE
-  lamina::lamina lamina_run lamina_traces CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
-# These run once and are mostly library templates, which take long to optimise.
-set_source_files_properties(info.cpp main.cpp page.cpp report_json.cpp
-                            PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(lamina_cli PRIVATE lamina_cli_text)
 add_dependencies(lamina_cli lamina_plugins)
 install(TARGETS lamina_cli)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSES-THIRD-PARTY
