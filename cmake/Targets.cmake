@@ -13,6 +13,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# A target's files share heavy headers, so they compile several times faster as one unit.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # The build tree has the layout of an installed one.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -41,6 +44,13 @@ endif()
 if(LAMINA_BUILD_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
+  # Parsing these is half of the time that a test takes to compile, so it is done once.
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/test_headers.cpp CONTENT "")
+  add_executable(lamina_test_headers EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/test_headers.cpp)
+  target_link_libraries(lamina_test_headers PRIVATE GTest::gmock_main)
+  target_compile_options(lamina_test_headers PRIVATE -O0)
+  target_precompile_headers(lamina_test_headers PRIVATE <gmock/gmock.h> <condition_variable>
+                            <filesystem> <fstream> <future> <random> <span> <thread>)
 endif()
 
 # Builds everything that a chain may load at run time.
@@ -87,6 +97,12 @@ function(lamina_add_check name)
     ENVIRONMENT "${environment}" LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
+# For a program that uses GoogleTest. Optimising it would triple its compile time and gain nothing.
+function(lamina_compile_as_test target)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  target_precompile_headers(${target} REUSE_FROM lamina_test_headers)
+endfunction()
+
 # lamina_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...] [ENVIRONMENT ...]) makes and
 # registers the GoogleTest program tests/NAME_test.
 function(lamina_add_test name)
@@ -98,8 +114,7 @@ function(lamina_add_test name)
   add_executable(${target} ${arg_SOURCES})
   target_link_libraries(${target} PRIVATE
     lamina::lamina lamina_test_support GTest::gmock_main ${arg_LIBRARIES})
-  # Optimising test bodies triples their compile time and gains nothing.
-  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  lamina_compile_as_test(${target})
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_dependencies(${target} lamina_plugins)
   lamina_add_check(${name} COMMAND ${target} LABELS ${arg_LABELS} ENVIRONMENT ${arg_ENVIRONMENT})

@@ -3,7 +3,7 @@ add_executable(lamina-cts
   exhaustion_cases.cpp free_count_cases.cpp lifetime_cases.cpp partner.cpp region_cases.cpp
   sharing_cases.cpp spill_cases.cpp statistics_cases.cpp stream_cases.cpp)
 target_link_libraries(lamina-cts PRIVATE lamina::lamina lamina_test_support GTest::gtest)
-target_compile_options(lamina-cts PRIVATE -O0)
+lamina_compile_as_test(lamina-cts)
 add_dependencies(lamina-cts lamina_plugins)
 install(TARGETS lamina-cts)
 

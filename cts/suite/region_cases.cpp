@@ -11,7 +11,7 @@ namespace lamina::cts {
 namespace {
 
 // The last crosses pages.
-constexpr std::array<uint64_t, 3> kSizes = {1, 70'001, 4 * kMiB + 3};
+constexpr std::array<uint64_t, 3> kSleeperSizes = {1, 70'001, 4 * kMiB + 3};
 
 class R2Region : public WithTransfer {
  protected:
@@ -37,8 +37,8 @@ class R2Region : public WithTransfer {
 
   std::vector<Buffer> patterned() const {
     std::vector<Buffer> buffers;
-    buffers.reserve(kSizes.size());
-    for (const uint64_t size : kSizes) {
+    buffers.reserve(kSleeperSizes.size());
+    for (const uint64_t size : kSleeperSizes) {
       buffers.push_back(chain.allocate({.size = size}, LAMINA_HOST_STREAM, pattern(size).data()));
     }
     return buffers;
@@ -59,7 +59,7 @@ TEST_F(R2Region, GivesAllItsMemoryBackAndRestoresIt) {
     const lamina_region_info_t asleep = region().state();
     EXPECT_EQ(asleep.asleep, 1U);
     EXPECT_EQ(asleep.resident_bytes, 0U);
-    EXPECT_GT(asleep.sleeping_bytes, kSizes.back());
+    EXPECT_GT(asleep.sleeping_bytes, kSleeperSizes.back());
     EXPECT_EQ(asleep.copy_bytes, floor().host_tally().live_bytes);
     // This takes the memory that the region had, if the device hands it out again.
     driver().allocate({.size = asleep.sleeping_bytes}).fill(0xEE);

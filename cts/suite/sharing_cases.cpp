@@ -7,7 +7,7 @@
 namespace lamina::cts {
 namespace {
 
-constexpr uint64_t kSize = 20'001;
+constexpr uint64_t kSharedSize = 20'001;
 constexpr std::array kSharedTypes = {LAMINA_EXTERNAL_FD, LAMINA_EXTERNAL_IPC_HANDLE};
 
 bool is_exportable(const Chain& chain, const lamina_request_t& request) {
@@ -30,7 +30,7 @@ lamina_external_t unsealed(lamina_external_t piece) {
 class R10Compatibility : public Conformance {
  protected:
   void expect_true_answers() const {
-    for (lamina_request_t request : request_per_heap(kSize)) {
+    for (lamina_request_t request : request_per_heap(kSharedSize)) {
       request.usage |= LAMINA_USAGE_SHARING_EXPORT;
       for (const uint32_t type : {0U, LAMINA_EXTERNAL_FD, LAMINA_EXTERNAL_IPC_HANDLE}) {
         SCOPED_TRACE(concat("memory type ", request.memory_type, ", export type ", type));
@@ -53,12 +53,12 @@ TEST_F(R10Compatibility, SaysWhetherAnExportWillWork) { expect_true_answers(); }
 
 TEST_F(R10Compatibility, SaysNoWhereALayerHidesSharing) {
   assemble(subject().layers, "hide=true");
-  EXPECT_FALSE(is_exportable(chain, {.size = kSize, .usage = LAMINA_USAGE_SHARING_EXPORT}));
+  EXPECT_FALSE(is_exportable(chain, {.size = kSharedSize, .usage = LAMINA_USAGE_SHARING_EXPORT}));
   expect_true_answers();
 }
 
 TEST_F(R10Compatibility, ABufferThatDidNotAskIsNotExported) {
-  const Buffer buffer = chain.allocate({.size = kSize});
+  const Buffer buffer = chain.allocate({.size = kSharedSize});
   EXPECT_TRUE(refused(guard([&] { Shared::of(buffer); }), LAMINA_UNSUPPORTED));
 }
 
@@ -68,15 +68,15 @@ class R10Handles : public WithTransfer {
   void SetUp() override {
     WithTransfer::SetUp();
     for (const uint32_t type : kSharedTypes) {
-      if (is_exportable(chain, {.size = kSize, .export_type = type})) types.push_back(type);
+      if (is_exportable(chain, {.size = kSharedSize, .export_type = type})) types.push_back(type);
     }
     if (types.empty()) GTEST_SKIP() << "the chain exports neither descriptors nor IPC handles";
   }
 
   bool has_descriptors() const { return types.front() == LAMINA_EXTERNAL_FD; }
   Buffer exportable(uint32_t type, uint32_t seed = 0) const {
-    return chain.allocate({.size = kSize, .export_type = type}, LAMINA_HOST_STREAM,
-                          pattern(kSize, seed).data());
+    return chain.allocate({.size = kSharedSize, .export_type = type}, LAMINA_HOST_STREAM,
+                          pattern(kSharedSize, seed).data());
   }
   lamina_status_t try_import(const lamina_external_t& piece) const {
     lamina_buffer_t* made = nullptr;
@@ -123,7 +123,7 @@ TEST_F(R10Handles, ARangeOutsideTheObjectIsRefused) {
     const Buffer buffer = exportable(type);
     const Shared shared = Shared::of(buffer);
     lamina_external_t piece = unsealed(shared.pieces().front());
-    for (const uint64_t offset : {piece.object_size - kSize + 1, UINT64_MAX - 1}) {
+    for (const uint64_t offset : {piece.object_size - kSharedSize + 1, UINT64_MAX - 1}) {
       piece.offset = offset;
       EXPECT_TRUE(refused(try_import(piece), LAMINA_OUT_OF_RANGE));
     }
@@ -149,12 +149,12 @@ TEST_F(R10Handles, TheCallerOwnsEachDescriptor) {
   EXPECT_EQ(fcntl(descriptor, F_GETFD), FD_CLOEXEC);
 
   const Buffer imported = Shared::of(buffer).import_into(chain);
-  EXPECT_TRUE(same_bytes(contents(imported), pattern(kSize))) << "with its descriptor closed";
+  EXPECT_TRUE(same_bytes(contents(imported), pattern(kSharedSize))) << "with its descriptor closed";
   kept.import_into(chain);
   buffer.reset();
   chain.trim();
   ASSERT_TRUE(is_open(descriptor)) << "an import or a release closed the caller's descriptor";
-  EXPECT_TRUE(same_bytes(contents(kept.import_into(chain)), pattern(kSize)));
+  EXPECT_TRUE(same_bytes(contents(kept.import_into(chain)), pattern(kSharedSize)));
 }
 
 TEST_F(R10Handles, NoDescriptorLeaks) {
@@ -213,10 +213,10 @@ TEST_F(R10Processes, ExchangeAPattern) {
     expect_partner_shares(part.info().span, Shared::of(part));
 
     const uint64_t held = held_bytes(driver());
-    const Buffer theirs = partner().export_new(type, kSize, 3).import_into(chain);
-    EXPECT_TRUE(same_bytes(contents(theirs), pattern(kSize, 3)));
+    const Buffer theirs = partner().export_new(type, kSharedSize, 3).import_into(chain);
+    EXPECT_TRUE(same_bytes(contents(theirs), pattern(kSharedSize, 3)));
     theirs.fill(0x5A);
-    EXPECT_TRUE(same_bytes(partner().read(), Bytes(kSize, 0x5A)));
+    EXPECT_TRUE(same_bytes(partner().read(), Bytes(kSharedSize, 0x5A)));
     EXPECT_EQ(held_bytes(driver()), held) << "R4: an import counts in no statistic";
     EXPECT_TRUE(refused(guard([&] { Shared::of(theirs); }), LAMINA_UNSUPPORTED));
   }
@@ -225,7 +225,7 @@ TEST_F(R10Processes, ExchangeAPattern) {
 TEST_F(R10Processes, TheWholeObjectShowsNoOtherBytes) {
   for (const uint32_t type : types) {
     SCOPED_TRACE(concat("type ", type));
-    chain.allocate({.size = 2 * kSize, .export_type = type}).fill(0xEE);
+    chain.allocate({.size = 2 * kSharedSize, .export_type = type}).fill(0xEE);
     const Buffer before = exportable(type, 1);
     const Buffer buffer = exportable(type);
     const Buffer after = exportable(type, 2);
@@ -233,7 +233,7 @@ TEST_F(R10Processes, TheWholeObjectShowsNoOtherBytes) {
     lamina_external_t piece{};
     check(api().buffer_export(buffer.get(), type, &piece));
     Bytes expected(piece.object_size);
-    std::copy_n(pattern(kSize).begin(), kSize, &expected.at(piece.offset));
+    std::copy_n(pattern(kSharedSize).begin(), kSize, &expected.at(piece.offset));
     piece.offset = 0;
     piece.size = piece.object_size;
     partner().import(Shared::of(unsealed(piece)));
@@ -249,10 +249,10 @@ TEST_F(R10Processes, ExportedMemoryIsNeitherMovedNorReused) {
     partner().import(Shared::of(buffer));
     // An IPC handle's exporter must keep the memory.
     if (type == LAMINA_EXTERNAL_FD) buffer.reset();
-    chain.allocate({.size = kSize}).fill(0xEE);
+    chain.allocate({.size = kSharedSize}).fill(0xEE);
     exportable(type, 1);
     chain.trim();
-    EXPECT_TRUE(same_bytes(partner().read(), pattern(kSize)));
+    EXPECT_TRUE(same_bytes(partner().read(), pattern(kSharedSize)));
     partner().release_all();
   }
 }
@@ -277,16 +277,16 @@ TEST_F(R10Processes, WhenTheExporterDiesTheBytesStayOrThereIsAnError) {
   std::vector<Buffer> imported;
   std::vector<Shared> pending;
   for (const uint32_t type : types) {
-    imported.push_back(partner().export_new(type, kSize, 1).import_into(chain));
-    pending.push_back(partner().export_new(type, kSize, 2));
+    imported.push_back(partner().export_new(type, kSharedSize, 1).import_into(chain));
+    pending.push_back(partner().export_new(type, kSharedSize, 2));
   }
   kill_partner();
 
   for (size_t index = 0; index < types.size(); ++index) {
     SCOPED_TRACE(concat("type ", types[index]));
     const auto expect_bytes = [&](auto get_buffer, uint32_t seed, lamina_status_t excuse) {
-      const lamina_status_t status =
-          guard([&] { EXPECT_TRUE(same_bytes(contents(get_buffer()), pattern(kSize, seed))); });
+      const lamina_status_t status = guard(
+          [&] { EXPECT_TRUE(same_bytes(contents(get_buffer()), pattern(kSharedSize, seed))); });
       if (status == LAMINA_OK) return;
       EXPECT_NE(types[index], LAMINA_EXTERNAL_FD) << api().last_error();
       EXPECT_TRUE(refused(status, excuse));

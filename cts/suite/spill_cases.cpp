@@ -7,9 +7,9 @@
 namespace lamina::cts {
 namespace {
 
-constexpr uint64_t kBudget = 16 * kMiB;
-constexpr uint64_t kPiece = 3 * kMiB;
-constexpr uint64_t kOversized = kBudget + kMiB;
+constexpr uint64_t kDeviceBudget = 16 * kMiB;
+constexpr uint64_t kFiller = 3 * kMiB;
+constexpr uint64_t kOversized = kDeviceBudget + kMiB;
 constexpr uint64_t kCap = 48 * kMiB;
 
 class R8Spilling : public WithTransfer {
@@ -21,7 +21,7 @@ class R8Spilling : public WithTransfer {
       GTEST_SKIP() << "the chain does not offer " LAMINA_CAPABILITY_SPILL;
     }
     std::vector<std::string> layers = subject().layers;
-    layers.insert(layers.begin(), concat("limit:", kBudget));
+    layers.insert(layers.begin(), concat("limit:", kDeviceBudget));
     assemble(layers);
     spill = chain.capability<lamina_spill_table_t>();
     spill->set_max(spill.context, kCap);
@@ -36,8 +36,9 @@ class R8Spilling : public WithTransfer {
   // The last of the blocks is the first that was spilled.
   std::vector<lamina_block_t> overflow() const {
     std::vector<lamina_block_t> blocks;
-    while (blocks.size() * kPiece <= kBudget && (blocks.empty() || !is_spilled(blocks.back()))) {
-      blocks.push_back(chain.allocate_block({.size = kPiece}));
+    while (blocks.size() * kFiller <= kDeviceBudget &&
+           (blocks.empty() || !is_spilled(blocks.back()))) {
+      blocks.push_back(chain.allocate_block({.size = kFiller}));
     }
     EXPECT_TRUE(is_spilled(blocks.back())) << "after " << blocks.size() << " blocks";
     return blocks;
@@ -72,7 +73,7 @@ TEST_F(R8Spilling, ABufferIsMarkedAndKeepsItsBytes) {
 }
 
 TEST_F(R8Spilling, IdleMemoryAndTheHostsCallbacksComeFirst) {
-  free_each(allocate_each({kPiece, kPiece, kPiece}));
+  free_each(allocate_each({kFiller, kFiller, kFiller}));
   Buffer dispensable = chain.allocate({.size = 12 * kMiB});
   EXPECT_EQ(dispensable.info().placement, 0U);
   const lamina_reclaim_fn drop = [](void* buffer, const lamina_request_t*) {

@@ -21,7 +21,7 @@ constexpr std::array<Unit, 5> kBinaryUnits = {
 constexpr std::array<Unit, 5> kDecimalUnits = {
     {{"", 1}, {"kb", 1'000}, {"mb", 1'000'000}, {"gb", 1'000'000'000}, {"tb", 1'000'000'000'000}}};
 
-[[noreturn]] void reject(std::string_view text, std::string_view why) {
+[[noreturn]] void reject_size(std::string_view text, std::string_view why) {
   throw Error(LAMINA_INVALID_ARGUMENT, "'", text, "' is not a size: ", why);
 }
 
@@ -31,27 +31,29 @@ uint64_t unit_bytes(std::string_view text, std::string_view suffix) {
       if (equal_ignoring_case(unit.name, suffix)) return unit.bytes;
     }
   }
-  reject(text, concat("'", suffix, "' is no unit; use b, kib, mib, gib, tib, kb, mb, gb or tb"));
+  reject_size(text,
+              concat("'", suffix, "' is no unit; use b, kib, mib, gib, tib, kb, mb, gb or tb"));
 }
 
 uint64_t read_size(std::string_view text) {
-  if (text.starts_with('-')) reject(text, "it is negative; write 0 or more");
+  if (text.starts_with('-')) reject_size(text, "it is negative; write 0 or more");
   const bool hex = equal_ignoring_case(text.substr(0, 2), "0x");
   const char* end = text.data() + text.size();
   uint64_t whole = 0;
   const auto [stop, error] =
       std::from_chars(text.data() + (hex ? 2 : 0), end, whole, hex ? 16 : 10);
-  if (error == std::errc::invalid_argument) reject(text, "write a number and a unit, as in 32mib");
+  if (error == std::errc::invalid_argument)
+    reject_size(text, "write a number and a unit, as in 32mib");
 
   std::string_view rest(stop, static_cast<size_t>(end - stop));
   std::string_view fraction;
   if (!hex && rest.starts_with('.')) {
     fraction = rest.substr(1, rest.find_first_not_of("0123456789", 1) - 1);
-    if (fraction.empty()) reject(text, "write digits after the point, as in 1.5gib");
+    if (fraction.empty()) reject_size(text, "write digits after the point, as in 1.5gib");
     rest.remove_prefix(1 + fraction.size());
   }
   const uint64_t unit = unit_bytes(text, trimmed(rest));
-  if (unit == 1 && !fraction.empty()) reject(text, "a fraction needs a unit, as in 1.5gib");
+  if (unit == 1 && !fraction.empty()) reject_size(text, "a fraction needs a unit, as in 1.5gib");
 
   // From the last digit to the first, so that any number of digits is exact.
   uint64_t part = 0;

@@ -37,6 +37,6 @@ add_executable(card_test
   capture_test.cpp card.cpp churn_test.cpp driver_test.cpp overrun_test.cpp ${kernels})
 target_include_directories(card_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(card_test PRIVATE lamina::lamina lamina_test_support GTest::gtest_main)
-target_compile_options(card_test PRIVATE -O0)
+lamina_compile_as_test(card_test)
 set_target_properties(card_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 lamina_add_gpu_check(card COMMAND $<TARGET_FILE:card_test> ENVIRONMENT LAMINA_CHAIN=cuda+arena)

@@ -28,6 +28,7 @@ endforeach()
 # Of the three, only conda-forge's package has hipRTC.
 add_executable(own_kernel_test own_kernel_test.cpp)
 target_link_libraries(own_kernel_test PRIVATE lamina::lamina lamina_sim_control GTest::gtest_main)
+lamina_compile_as_test(own_kernel_test)
 set_target_properties(own_kernel_test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 lamina_add_rocm_check(own_kernel RUNTIMES 6.3 COMMAND $<TARGET_FILE:own_kernel_test>

@@ -17,7 +17,7 @@ endforeach()
 
 add_executable(vulkan_import_test vulkan_import_test.cpp)
 target_link_libraries(vulkan_import_test PRIVATE lamina::lamina GTest::gtest_main)
-target_compile_options(vulkan_import_test PRIVATE -O0)
+lamina_compile_as_test(vulkan_import_test)
 set_target_properties(vulkan_import_test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

@@ -10,7 +10,7 @@ namespace lamina::gpu {
 namespace {
 
 // HIP reports 4 KiB, but smaller pages than this are slow to map and to use.
-constexpr uint64_t kSmallestPage = 2 * kMiB;
+constexpr uint64_t kSmallestGranularity = 2 * kMiB;
 
 lamina_status_t check_heap(uint32_t heap) {
   if (heap == kDeviceHeap) return LAMINA_OK;
@@ -35,7 +35,7 @@ Pages::Pages(const lamina_create_info_t& info, const Runtime& runtime)
   size_t reported = 0;
   check(Scope(runtime).call(calls_.page_granularity, &reported, &properties_,
                             kGranularityRecommended));
-  granularity_ = std::max<uint64_t>(std::bit_ceil(reported), kSmallestPage);
+  granularity_ = std::max<uint64_t>(std::bit_ceil(reported), kSmallestGranularity);
   if (runtime.traits().pages_preferred) try_first_page(info.self);
 }
 

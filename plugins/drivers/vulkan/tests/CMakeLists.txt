@@ -7,7 +7,7 @@ add_executable(vulkan_test adoption_test.cpp discrete_test.cpp driver_test.cpp)
 target_link_libraries(vulkan_test PRIVATE
   lamina::lamina lamina_test_support GTest::gmock_main Vulkan::Vulkan)
 target_include_directories(vulkan_test PRIVATE ${PROJECT_SOURCE_DIR}/cts/fakes/vulkan)
-target_compile_options(vulkan_test PRIVATE -O0)
+lamina_compile_as_test(vulkan_test)
 set_target_properties(vulkan_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(vulkan_test lamina_plugins lamina_vulkan_discrete)
 
