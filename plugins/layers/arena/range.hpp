@@ -25,7 +25,10 @@ struct Range : Record {
   struct Links {
     Range* left;
     Range* right;
-    uint64_t largest;  // in an AgeTree, of this subtree
+    // In an AgeTree, the largest range of this subtree, and a copy of the segment's birth. The
+    // copy saves a cache miss at each level.
+    uint64_t largest;
+    uint64_t birth;
   };
 
   uint64_t end() const { return offset + size; }

@@ -10,7 +10,10 @@ namespace lamina::arena {
 
 class AgeTree {
  public:
-  void insert(Range* range) { root_ = insert(root_, range); }
+  void insert(Range* range) {
+    range->links.birth = range->segment->birth;
+    root_ = insert(root_, range);
+  }
   void erase(Range* range) { root_ = erase(root_, range); }
 
   void resize(Range* range, uint64_t offset, uint64_t size) {
@@ -39,8 +42,8 @@ class AgeTree {
     return (mixed ^ (mixed >> 32)) * 0x9E3779B97F4A7C15U;
   }
   static bool precedes(const Range* one, const Range* other) {
-    if (one->segment == other->segment) return one->offset < other->offset;
-    return one->segment->birth < other->segment->birth;
+    if (one->links.birth == other->links.birth) return one->offset < other->offset;
+    return one->links.birth < other->links.birth;
   }
   static Range*& toward(Range* node, const Range* range) {
     return precedes(range, node) ? node->links.left : node->links.right;
@@ -96,7 +99,7 @@ class AgeTree {
     if (node == range) return join(node->links.left, node->links.right);
     Range*& child = toward(node, range);
     child = erase(child, range);
-    return refreshed(node);
+    return node->links.largest == range->size ? refreshed(node) : node;
   }
 
   Range* root_ = nullptr;

@@ -46,7 +46,7 @@ StreamHeap& SlabHeap::make_stream_heap() {
   Range* oldest = nullptr;
   for (unsigned tier = tier_of(size), last = policy_.last_tier_for(size); tier <= last; ++tier) {
     Range* free = indexes.shared[tier].find(size);
-    if (free != nullptr && (oldest == nullptr || free->segment->birth < oldest->segment->birth)) {
+    if (free != nullptr && (oldest == nullptr || free->links.birth < oldest->links.birth)) {
       oldest = free;
     }
   }
