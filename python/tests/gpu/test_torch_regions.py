@@ -50,7 +50,7 @@ def test_a_graph_replays_after_its_pool_has_slept(torch):
     wake("graphs")
     source.fill_(2)
     graph.replay()
-    assert (result == 4 * 512 * 64).all()
+    assert (result == (2 * 2 * 512) * (64 * 512)).all()
 
 
 def test_what_pytorch_keeps_for_itself_does_not_sleep(torch):

@@ -1,20 +1,21 @@
 """What spilling costs a training job, under caps that are shares of its peak of live bytes.
 
-Every run starts from the same seed, with deterministic kernels, and is compared step by step with
-one that has no cap. The cost is in crossings: the time that a warm step gains, over the time that
-its overflow takes to cross the bus once. The exit status is 1 if a loss differs.
+Every run has its own process, the same seed and deterministic kernels, and is compared step by step
+with one that has no cap. The cost is in crossings: the time that a warm step gains, over the time
+that its overflow takes to cross the bus once. The exit status is 1 if a loss differs.
 """
 
 import argparse
 import contextlib
-import gc
+import multiprocessing
 import os
 import random
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
 import torch
@@ -29,6 +30,7 @@ STEPS = {"gpt2_train_fixed": 12, "resnet50_multiscale": 60}
 MIB = 1 << 20
 GIB = 1 << 30
 NO_CAP = 1 << 60
+Result = TypeVar("Result")
 
 
 class Step(NamedTuple):
@@ -41,6 +43,13 @@ class Step(NamedTuple):
 
 class Finished(Exception):
     """Ends a job in the middle of a pass."""
+
+
+def in_fork(chain: str, work: Callable[..., Result], *arguments: object) -> Result:
+    """So that no run gains from what the layer, or cuDNN, learnt in another."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        process.submit(lamina.torch.install, chain).result()
+        return process.submit(work, *arguments).result()
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -68,8 +77,6 @@ def measure_bus() -> float:
 def train(job: str, count: int, cap: int, extra_bytes: dict[int, int]) -> list[Step]:
     """`extra_bytes` makes the steps at its indices oversized, by holding that much more."""
     chain = lamina.default_chain()
-    gc.collect()
-    torch.cuda.empty_cache()
     chain.budget = cap
     torch.manual_seed(7)
     run_pass = JOBS[job]()
@@ -140,7 +147,7 @@ def summary(free: list[Step], capped: list[Step], cap: int, bus_rate: float) -> 
 def compare(job: str, options: argparse.Namespace, bus_rate: float) -> bool:
     """Returns whether every loss was the same."""
     count = options.steps or STEPS[job]
-    free = train(job, count, NO_CAP, {})
+    free = in_fork(options.chain, train, job, count, NO_CAP, {})
     peak = max(step.peak_bytes for step in free)
     print(f"{job}: the peak is {peak // MIB} MiB", flush=True)
     all_same = True
@@ -154,13 +161,14 @@ def compare(job: str, options: argparse.Namespace, bus_rate: float) -> bool:
     for percent in options.percent:
         cap = peak * percent // 100
         if percent <= 100:
-            capped = train(job, count, cap, {})
+            capped = in_fork(options.chain, train, job, count, cap, {})
             if options.verbose:
                 print_steps(free, capped, cap)
             report(f"at {percent}%", capped, summary(free, capped, cap, bus_rate))
             continue
         middle = count // 2
-        capped = train(job, count, cap, {middle: cap + peak // 10 - free[middle].peak_bytes})
+        extra_bytes = {middle: cap + peak // 10 - free[middle].peak_bytes}
+        capped = in_fork(options.chain, train, job, count, cap, extra_bytes)
         gains = [step.ms - before.ms for before, step in zip(free, capped, strict=True)]
         around = " ".join(f"{gain:+.0f}" for gain in gains[max(middle - 2, 0) : middle + 4])
         report(f"at {percent}%", capped, f"ms gained around one oversized step: {around}")
@@ -186,8 +194,7 @@ def main() -> int:
     torch.use_deterministic_algorithms(True)
     # That fill would be one more crossing of every spilled block, and changes no result.
     torch.utils.deterministic.fill_uninitialized_memory = False
-    lamina.torch.install(options.chain)
-    bus_rate = measure_bus()
+    bus_rate = in_fork(options.chain, measure_bus)
     same = [compare(job, options, bus_rate) for job in options.job or STEPS]
     return 0 if all(same) else 1
 
