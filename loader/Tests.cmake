@@ -18,7 +18,6 @@ lamina_add_test(loader
   ENVIRONMENT LAMINA_CHAIN=host+arena)
 target_compile_definitions(loader_test PRIVATE
   ODD_LIBRARIES="${odd_libraries}" TEST_PLUGINS="${LAMINA_TEST_PLUGIN_DIR}")
-lamina_build_as_one_unit(loader_test)
 
 # Libraries that do not depend on each other start in the reverse of the order that they are linked.
 add_library(lamina_early_caller SHARED early_caller.c)

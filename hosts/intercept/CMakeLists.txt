@@ -17,7 +17,6 @@ add_library(lamina_intercept MODULE
 target_link_libraries(lamina_intercept PRIVATE lamina::lamina Threads::Threads)
 set_target_properties(lamina_intercept PROPERTIES OUTPUT_NAME lamina-intercept INSTALL_RPATH $ORIGIN)
 lamina_seal(lamina_intercept ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-lamina_build_as_one_unit(lamina_intercept)
 add_dependencies(lamina_intercept lamina_preload)
 
 install(TARGETS lamina_preload lamina_intercept LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

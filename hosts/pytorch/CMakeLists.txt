@@ -34,7 +34,6 @@ target_include_directories(lamina_pytorch PUBLIC .)
 target_include_directories(lamina_pytorch SYSTEM PUBLIC ${torch}/include ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(lamina_pytorch PUBLIC
   lamina::driver_api ${torch}/lib/libc10.so Threads::Threads)
-lamina_build_as_one_unit(lamina_pytorch)
 
 add_library(lamina_pytorch_allocator OBJECT allocator.cpp)
 target_link_libraries(lamina_pytorch_allocator PRIVATE lamina_pytorch)
@@ -42,4 +41,3 @@ target_link_libraries(lamina_pytorch_allocator PRIVATE lamina_pytorch)
 lamina_add_test(pytorch SOURCES tests/callback_registry.cpp tests/device_test.cpp
                 tests/regions_test.cpp tests/reuse_rule_test.cpp tests/sharing_test.cpp
                 LIBRARIES lamina_pytorch lamina_sim_control)
-lamina_build_as_one_unit(pytorch_test)

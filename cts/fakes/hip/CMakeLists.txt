@@ -7,7 +7,6 @@ add_library(lamina_hip_sim_objects OBJECT
   pools.cpp rocr.cpp scheduler.cpp sharing.cpp state.cpp store.cpp streams.cpp transfer.cpp
   virtual_memory.cpp)
 target_link_libraries(lamina_hip_sim_objects PUBLIC lamina_sim_control Threads::Threads)
-lamina_build_as_one_unit(lamina_hip_sim_objects)
 
 add_library(lamina_hip_sim_derived OBJECT derived.cpp)
 target_link_libraries(lamina_hip_sim_derived PUBLIC lamina_sim_control)
@@ -38,7 +37,6 @@ lamina_add_test(simulator
   SOURCES control_test.cpp memory_test.cpp pools_test.cpp sharing_test.cpp streams_test.cpp
           versions_test.cpp
   LIBRARIES lamina_sim_control)
-lamina_build_as_one_unit(simulator_test)
 if(LAMINA_SANITIZE MATCHES thread)
   target_compile_definitions(simulator_test PRIVATE LAMINA_THREAD_SANITIZER)
 endif()

@@ -10,6 +10,5 @@ lamina_add_test(field_reports
   LIBRARIES lamina_sim_control
   # ThreadSanitizer would otherwise sleep for a second at each of the many exits.
   ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
-lamina_build_as_one_unit(field_reports_test)
 target_compile_definitions(field_reports_test PRIVATE LAMINA_FIELD_HOST="$<TARGET_FILE:field_host>")
 add_dependencies(field_reports_test field_host)

@@ -1,7 +1,6 @@
 set(two_devices LAMINA_KFD_GPUS=2 LAMINA_SIM_DEVICE_MIB=4096)
 lamina_add_test(scenes SOURCES host_work_test.cpp memory_test.cpp region_test.cpp
   LIBRARIES lamina_sim_control ENVIRONMENT ${two_devices} LAMINA_SIM_VERSION=70253211)
-lamina_build_as_one_unit(scenes_test)
 lamina_add_check(scenes_as_6.4 COMMAND scenes_test
   ENVIRONMENT ${two_devices} LAMINA_SIM_VERSION=60443484)
 

@@ -2,7 +2,6 @@
 set(simulated_cuda LD_LIBRARY_PATH=$<TARGET_FILE_DIR:lamina_simulated_cuda>)
 lamina_add_test(sharing SOURCES drivers_test.cpp peers_test.cpp
   LIBRARIES lamina_sim_control ENVIRONMENT ${simulated_cuda})
-lamina_build_as_one_unit(sharing_test)
 add_dependencies(sharing_test lamina_simulated_cuda)
 
 set(cases lamina-cts --gtest_filter=R10* --gtest_brief=1)

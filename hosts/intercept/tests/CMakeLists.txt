@@ -4,7 +4,6 @@ lamina_add_test(intercept SOURCES cuda_test.cpp hip_test.cpp main.cpp
 target_compile_definitions(intercept_test PRIVATE
   LAMINA_INTERCEPT_LIBRARY="$<TARGET_FILE:lamina_intercept>")
 add_dependencies(intercept_test lamina_intercept lamina_simulated_cuda)
-lamina_build_as_one_unit(intercept_test)
 
 # A sanitizer's runtime does not start beneath the dynamic linker's auditor.
 if(LAMINA_SANITIZE)

@@ -4,11 +4,7 @@ lamina_add_plugin(arena SOURCES
   pages/placement.cpp
   slabs/slab_heap.cpp)
 target_include_directories(lamina_plugin_arena PRIVATE .)
-lamina_build_as_one_unit(lamina_plugin_arena)
 
 lamina_add_layer_test(arena DRIVERS hip SOURCES
   arena_test.cpp grace_test.cpp hold_test.cpp waste_test.cpp pages/pages_test.cpp
   slabs/slabs_test.cpp)
-if(LAMINA_BUILD_TESTS)
-  lamina_build_as_one_unit(arena_test)
-endif()

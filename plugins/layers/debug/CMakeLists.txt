@@ -5,7 +5,6 @@ lamina_add_plugin(debug
 lamina_add_layer_test(debug
   SOURCES tests/debug_test.cpp tests/process_test.cpp tests/reports_test.cpp tests/scans_test.cpp)
 if(LAMINA_BUILD_TESTS)
-  lamina_build_as_one_unit(debug_test)
   set_target_properties(debug_test PROPERTIES ENABLE_EXPORTS ON)
   # The one stand-in whose driver can scan.
   lamina_add_check(debug_on_simulated_cuda COMMAND debug_test ENVIRONMENT LAMINA_TEST_DRIVER=cuda

@@ -2,7 +2,6 @@ lamina_add_test(hip_driver
   SOURCES allocator_test.cpp chains_test.cpp failures_test.cpp pages_test.cpp pools_test.cpp
           quirks_test.cpp versions_test.cpp
   LIBRARIES lamina_sim_control)
-lamina_build_as_one_unit(hip_driver_test)
 
 foreach(version 52 60 63)
   lamina_add_check(hip_driver_on_${version}
