@@ -233,7 +233,7 @@ TEST_F(R10Processes, TheWholeObjectShowsNoOtherBytes) {
     lamina_external_t piece{};
     check(api().buffer_export(buffer.get(), type, &piece));
     Bytes expected(piece.object_size);
-    std::copy_n(pattern(kSharedSize).begin(), kSize, &expected.at(piece.offset));
+    std::copy_n(pattern(kSharedSize).begin(), kSharedSize, &expected.at(piece.offset));
     piece.offset = 0;
     piece.size = piece.object_size;
     partner().import(Shared::of(unsealed(piece)));
