@@ -1,4 +1,4 @@
-"""`python -m lamina`: has `build`, and passes other commands to the native programs."""
+"""`python -m lamina`: has `build`, and passes other commands to the native program."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import sys
 from typing import NoReturn
 
 from lamina._errors import Error
-from lamina._paths import COMMAND, RUNNER
+from lamina._paths import COMMAND
 
 BUILD_SUMMARY = "Compile the allocator for this PyTorch now, for machines that have no compiler."
 
@@ -16,7 +16,7 @@ def run(arguments: list[str]) -> NoReturn:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(RUNNER, ["lamina-run", "--python", sys.executable, *arguments])
+    os.execv(COMMAND, ["lamina", "run", "--python", sys.executable, *arguments])
 
 
 def build(arguments: list[str]) -> NoReturn:
@@ -38,15 +38,6 @@ def main() -> NoReturn:
         build(arguments[1:])
     if arguments in ([], ["-h"], ["--help"]):
         print(f"lamina build: {BUILD_SUMMARY}\n", flush=True)
-    if not COMMAND.exists():
-        print(
-            "lamina: this installation has only `run` and `build`, because the libraries that the "
-            "other commands need were missing when it was built. Install them (on Debian and "
-            "Ubuntu: libcli11-dev libfmt-dev nlohmann-json3-dev zlib1g-dev), then reinstall with "
-            "`pip install --force-reinstall --no-cache-dir`.",
-            file=sys.stderr,
-        )
-        sys.exit(2)
     os.execv(COMMAND, ["lamina", *arguments])
 
 

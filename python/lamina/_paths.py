@@ -6,4 +6,3 @@ PACKAGE = Path(__file__).parent
 INCLUDE = PACKAGE / "include"
 LIBRARY = PACKAGE / "lib" / "liblamina.so"
 COMMAND = PACKAGE / "bin" / "lamina"
-RUNNER = PACKAGE / "bin" / "lamina-run"

@@ -1,13 +1,14 @@
 """Lets `lamina run` say at its end if none of the job's processes used Lamina.
 
-The command makes a log that goes with its process, and that the descendants can open.
+The command makes a log in memory, which its descendants open through /proc. Each writes there that
+it used Lamina, or why it did not.
 """
 
 import os
 import sys
 from pathlib import Path
 
-VARIABLE = "LAMINA_RUN_LOG"
+_VARIABLE = "LAMINA_RUN_LOG"
 _NAME = "lamina-run"
 _USED = "used"
 _has_noted_use = False
@@ -15,7 +16,7 @@ _has_noted_use = False
 
 def _log() -> Path | None:
     """None unless it is still the log: a program may close descriptors and reuse their numbers."""
-    path = os.environ.get(VARIABLE, "")
+    path = os.environ.get(_VARIABLE, "")
     return Path(path) if os.path.realpath(path).startswith(f"/memfd:{_NAME}") else None
 
 

@@ -1,9 +1,11 @@
 // The `lamina` command: its options and its exit status.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <cstring>
 #include <lamina/host.hpp>
+#include <span>
 
 #include "commands.hpp"
 #include "run/run.hpp"
@@ -31,6 +33,13 @@ constexpr const char* kReplayFooter = R"(Examples:
   lamina replay snapshot.pickle --html memory.html
   lamina replay rmm.csv.gz --capacity 24gib
   lamina replay rank*.pickle --chain host+arena --min-capacity)";
+
+constexpr const char* kRunUsage =
+    "usage: lamina run [OPTION...] (PROGRAM | -m MODULE) [ARGUMENT...]\n";
+
+constexpr const char* kRunFooter =
+    R"(PyTorch, CuPy, Numba and RMM get Lamina as their allocator, in every process of the job.
+The options end at the program, and the exit status is the program's.)";
 
 const CLI::Validator kNotEmpty(
     [](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
@@ -120,15 +129,87 @@ void add_replay(CLI::App& app, ReplayOptions& options) {
       ->needs(html);
 }
 
+CLI::App_p make_run(run::Options& options) {
+  auto run = std::make_shared<CLI::App>("Run any program on Lamina", "run");
+  run->prefix_command()->footer(concat(kRunUsage, kRunFooter));
+  run->option_defaults()->take_last();
+  run->add_option("--chain", options.chain, "The chain. Default: LAMINA_CHAIN, or else the arena")
+      ->type_name("SPEC")
+      ->check([](const std::string& spec) {
+        const bool is_blank = spec.find_first_not_of(" \t\n") == std::string::npos;
+        return is_blank ? "it is empty; write a spec such as auto+arena" : "";
+      });
+  run->add_flag("--intercept", options.intercept,
+                "Also serve the allocation calls of HIP and CUDA, as JAX needs. Implied for a "
+                "program that is not Python, and by the next two");
+  run->add_option("--pass-through", options.pass_through,
+                  "Leave plain allocations of this size or more to the vendor")
+      ->type_name("SIZE")
+      ->check([](const std::string& size) {
+        uint64_t bytes = 0;
+        return api().parse_size(size.c_str(), &bytes) == LAMINA_OK ? "" : api().last_error();
+      });
+  run->add_flag("--defer-frees", options.defer_frees,
+                "Let a plain free return without waiting for the device");
+  run->add_flag("--explain", options.explain,
+                "Keep a history with call stacks, and write a report when memory runs out");
+  run->add_flag("--fail-on-findings", options.fail_on_findings,
+                "Exit 1 if the debug layer finds anything. Adds it to a chain that lacks it");
+  run->add_option("--python", options.python,
+                  "The interpreter for scripts and modules. Default: the one that has the lamina "
+                  "package, or else python3")
+      ->type_name("PROGRAM")
+      ->check(kNotEmpty);
+  run->add_option("-m", "As in `python -m`")->type_name("MODULE");
+  return run;
+}
+
+// CLI11 leaves all from the first word that is no option unread. -m ends the options too, so CLI11
+// is not shown it.
+void parse_run(CLI::App& run, std::span<char*> words, run::Options& options) {
+  const auto module =
+      std::ranges::find_if(words, [](std::string_view word) { return word.starts_with("-m"); });
+  run.parse(static_cast<int>(module - words.begin()), words.data());
+  std::vector<std::string>& command = options.command = run.remaining();
+  options.is_module = command.empty() && module != words.end();
+  if (!command.empty() && command.front() == "--") {
+    command.erase(command.begin());
+  } else if (!command.empty() && command.front().starts_with('-') && command.front() != "-") {
+    throw CLI::ValidationError("there is no option " + command.front());
+  }
+  command.insert(command.end(), module, words.end());
+  if (command.empty() || command == std::vector<std::string>{"-m"}) {
+    throw CLI::ValidationError("name a program, or a module after -m");
+  }
+}
+
+// It is parsed apart from the other commands, whose names may also be a program's.
+int dispatch_run(std::span<char*> words) {
+  run::Options options;
+  const CLI::App_p run = make_run(options);
+  try {
+    parse_run(*run, words, options);
+  } catch (const CLI::CallForHelp&) {
+    std::fputs(run->help("lamina").c_str(), stdout);
+    return kExitSuccess;
+  } catch (const CLI::ParseError& error) {
+    std::fprintf(stderr, "%slamina: %s\n", kRunUsage, error.what());
+    return kExitBadInput;
+  }
+  warn_of_missing_units(options.chain);
+  return run::run_program(options);
+}
+
 int dispatch(int argc, char** argv) {
-  if (argc > 1 && std::strcmp(argv[1], "run") == 0) return run::main(argc - 1, argv + 1);
+  if (argc > 1 && std::strcmp(argv[1], "run") == 0) return dispatch_run({argv + 1, argv + argc});
   CLI::App app("Lamina, a GPU memory runtime whose allocators are plugins.", "lamina");
   app.set_version_flag("--version", concat("lamina ", api().version));
   app.set_help_all_flag("--help-all", "Print the options of every subcommand and exit");
   app.require_subcommand(0, 1);
   InfoOptions info_options;
   ReplayOptions replay_options;
-  app.add_subcommand("run", run::kSummary);  // for the help: it reads its own options
+  run::Options only_for_the_help;
+  app.add_subcommand(make_run(only_for_the_help));
   const CLI::App* info = add_info(app, info_options);
   add_replay(app, replay_options);
   app.footer(kFooter);

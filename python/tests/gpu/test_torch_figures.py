@@ -76,8 +76,7 @@ def test_snapshot_has_history_and_replays(torch, tmp_path, python):
 
     assert "segments" in torch.cuda._memory_viz.segsum(snapshot)
     assert "MiB" in torch.cuda._memory_viz.trace(snapshot)
-    if lamina._paths.COMMAND.exists():
-        python("-m", "lamina", "replay", "snapshot.pickle", "--chain", "host+arena")
+    python("-m", "lamina", "replay", "snapshot.pickle", "--chain", "host+arena")
 
 
 def test_history_is_bounded(torch):

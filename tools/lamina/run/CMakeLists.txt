@@ -1,5 +1,4 @@
-# `lamina run` needs only libc and the C++ runtime, so that every wheel can have it.
-add_library(lamina_run STATIC environment.cpp options.cpp program.cpp run.cpp supervisor.cpp)
+add_library(lamina_run STATIC environment.cpp program.cpp run.cpp supervisor.cpp)
 target_link_libraries(lamina_run PUBLIC lamina::lamina PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(lamina_run PRIVATE -O0)
 lamina_build_as_one_unit(lamina_run)
@@ -7,10 +6,6 @@ lamina_build_as_one_unit(lamina_run)
 # Python's start-up module, from the folder of liblamina.so.
 if(SKBUILD)
   set(startup ../_startup)
-  add_executable(lamina_run_alone main.cpp)
-  set_target_properties(lamina_run_alone PROPERTIES OUTPUT_NAME lamina-run)
-  target_link_libraries(lamina_run_alone PRIVATE lamina_run)
-  install(TARGETS lamina_run_alone)
 else()
   set(startup lamina/_startup)
   set(module ${PROJECT_SOURCE_DIR}/python/lamina/_startup/sitecustomize.py)

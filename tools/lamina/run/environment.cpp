@@ -4,9 +4,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <lamina/host.hpp>
+#include <lamina/spec.hpp>
 #include <vector>
 
 namespace lamina::run {
@@ -39,27 +41,26 @@ std::filesystem::path library_folder() {
               ", and no search path can hold a colon; move it");
 }
 
-// The plugins that a spec names, innermost first.
-std::vector<std::string> plugins_of(const std::string& spec) {
-  std::vector<std::string> names(1);
-  bool is_quoted = false;
-  bool is_name = true;
-  for (const char letter : spec) {
-    if (letter == '"') is_quoted = !is_quoted;
-    if (letter == ':') is_name = false;
-    if (letter == '+' && !is_quoted) {
-      names.emplace_back();
-      is_name = true;
-    } else if (is_name && letter != ' ') {
-      names.back() += letter;
-    }
+std::string chosen_chain() {
+  const std::string spec = get_variable("LAMINA_CHAIN");
+  return spec.empty() ? "auto+arena" : spec;
+}
+
+// The plugins of that chain, innermost first. One that is named by its path gives its own name.
+std::vector<std::string> chosen_plugins() {
+  std::vector<std::string> names;
+  for (const LinkSpec& link : parse_spec(chosen_chain())) {
+    const lamina_plugin_t* plugin = nullptr;
+    const bool is_path = link.name.find('/') != std::string::npos;
+    const bool is_loaded = is_path && api().plugin_find(link.name.c_str(), &plugin) == LAMINA_OK;
+    names.emplace_back(is_loaded ? plugin->name : link.name);
   }
   return names;
 }
 
 // Asks no driver, since the job may never use one.
 bool expects_hip() {
-  const std::string driver = plugins_of(get_variable("LAMINA_CHAIN")).front();
+  const std::string driver = chosen_plugins().front();
   if (driver == "hip" || driver == "cuda") return driver == "hip";
   return access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;
 }
@@ -128,12 +129,8 @@ void explain_exhaustion() {
 }
 
 void require_debug_layer() {
-  set_unless_chosen("LAMINA_CHAIN", "auto+arena");
-  const std::string spec = get_variable("LAMINA_CHAIN");
-  for (const std::string& name : plugins_of(spec)) {
-    if (name == "debug") return;
-  }
-  set_variable("LAMINA_CHAIN", spec + "+debug");
+  const bool has_it = std::ranges::count(chosen_plugins(), "debug") != 0;
+  if (!has_it) set_variable("LAMINA_CHAIN", chosen_chain() + "+debug");
 }
 
 }  // namespace lamina::run

@@ -1,4 +1,4 @@
-// The command line of `lamina run`.
+// What the command line of `lamina run` asks for.
 #pragma once
 
 #include <string>
@@ -14,15 +14,10 @@ struct Options {
   bool defer_frees = false;
   bool explain = false;
   bool fail_on_findings = false;
-  bool help = false;
-  bool is_module = false;            // the command follows -m
-  std::vector<std::string> command;  // the program and its arguments
+  bool is_module = false;            // the command starts with Python's -m
+  std::vector<std::string> command;  // the program and its arguments; never empty
+
+  bool asks_for_interception() const { return intercept || defer_frees || !pass_through.empty(); }
 };
-
-extern const char* const kUsage;
-extern const char* const kHelp;
-
-// Throws an Error with LAMINA_INVALID_ARGUMENT for a bad call.
-Options parse_options(int count, char** arguments);
 
 }  // namespace lamina::run

@@ -115,9 +115,7 @@ Program find_program(const Options& options) {
   Program program{.arguments = options.command};
   std::vector<std::string>& arguments = program.arguments;
   if (options.is_module || is_for_python(arguments.front(), !options.python.empty())) {
-    if (options.is_module) {
-      arguments.insert(arguments.begin(), "-m");
-    } else if (arguments.front().starts_with('-') && arguments.front() != "-") {
+    if (!options.is_module && arguments.front().starts_with('-') && arguments.front() != "-") {
       arguments.insert(arguments.begin(), "--");
     }
     arguments.insert(arguments.begin(), options.python.empty() ? "python3" : options.python);

@@ -8,7 +8,6 @@
 #include <lamina/host.hpp>
 
 #include "environment.hpp"
-#include "options.hpp"
 #include "program.hpp"
 #include "supervisor.hpp"
 
@@ -16,7 +15,6 @@ namespace lamina::run {
 namespace {
 
 constexpr int kExitFindings = 1;
-constexpr int kExitBadCall = 2;
 // As in a shell.
 constexpr int kExitNotExecutable = 126;
 constexpr int kExitNotFound = 127;
@@ -49,7 +47,7 @@ void prepare_environment(const Options& options, const Program& program) {
   if (options.fail_on_findings) require_debug_layer();
   if (options.explain) explain_exhaustion();
   reach_frameworks();
-  if (program.is_python && !options.intercept) return;
+  if (program.is_python && !options.asks_for_interception()) return;
 
   intercept_vendors();
   if (!options.pass_through.empty()) set_variable("LAMINA_PASS_THROUGH", options.pass_through);
@@ -61,7 +59,7 @@ void prepare_environment(const Options& options, const Program& program) {
   }
 }
 
-// Returns only if that fails.
+// Replaces this process with the program, and returns only if that fails.
 int become(Program program) {
   if (get_variable("LAMINA_INTERCEPT").empty()) begin_usage_log();
   std::vector<char*> arguments;
@@ -90,24 +88,16 @@ int run_and_judge_findings(const Program& program) {
 
 }  // namespace
 
-int main(int count, char** arguments) {
+int run_program(const Options& options) {
+  Program program;
   try {
-    const Options options = parse_options(count, arguments);
-    if (options.help) {
-      std::printf("%s%s", kUsage, kHelp);
-      return 0;
-    }
-    const Program program = find_program(options);
-    prepare_environment(options, program);
-    return options.fail_on_findings ? run_and_judge_findings(program) : become(program);
-  } catch (const Error& error) {
-    std::fprintf(stderr, "%slamina: %s\n", error.status() == LAMINA_INVALID_ARGUMENT ? kUsage : "",
-                 error.what());
-    return error.status() == LAMINA_NOT_FOUND ? kExitNotFound : kExitBadCall;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "lamina: %s\n", error.what());
-    return kExitBadCall;
+    program = find_program(options);
+  } catch (const Error& missing) {
+    std::fprintf(stderr, "lamina: %s\n", missing.what());
+    return kExitNotFound;
   }
+  prepare_environment(options, program);
+  return options.fail_on_findings ? run_and_judge_findings(program) : become(program);
 }
 
 }  // namespace lamina::run

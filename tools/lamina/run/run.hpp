@@ -1,11 +1,11 @@
-// `lamina run`, for the native command and for the wheel.
+// `lamina run`.
 #pragma once
+
+#include "options.hpp"
 
 namespace lamina::run {
 
-inline constexpr const char* kSummary = "Run any program on Lamina";
-
-// `arguments[0]` is ignored. Returns an exit status, unless this process becomes the program.
-int main(int count, char** arguments);
+// Returns an exit status, unless this process becomes the program. Throws if it cannot prepare one.
+int run_program(const Options& options);
 
 }  // namespace lamina::run

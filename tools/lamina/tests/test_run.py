@@ -30,6 +30,17 @@ class Run(CommandTest):
             result = self.lamina("run", *flags, *arguments, stdin="in", status=7)
             self.assertEqual((result.stdout, result.stderr), ("in[--chain][][-m][--][a b]", ""))
 
+    def test_the_options_end_at_the_program_or_module(self):
+        self.write(PRINT_MODE, "script.py")
+        self.write(PRINT_MODE, "-odd.py")
+        self.program("info", f"#!{sys.executable}\n{PRINT_MODE}")
+        words = ["--explain", "-h", "[a,b]", "++", "%%", "-mx", "--", "--chain=", "replay"]
+        for program in (["script.py"], ["-m", "script"], ["-mscript"], ["--", "-odd.py"], ["info"]):
+            result = self.lamina(
+                "run", "--python", "none", "--python", sys.executable, *program, *words
+            )
+            self.assertEqual(result.stdout, f"{words} False\n", program)
+
     def test_signals_pass_both_ways(self):
         for flags in WITH_AND_WITHOUT_A_PARENT:
             self.lamina("run", *flags, "sh", "-c", "kill -USR1 $$", status=-signal.SIGUSR1)
@@ -88,11 +99,13 @@ class Run(CommandTest):
 
     def test_a_bad_call_is_refused(self):
         self.assert_refused("name a program", "run")
-        self.assert_refused("-m needs a value", "run", "-m")
-        self.assert_refused("--chain is empty", "run", "--chain", " ", "true")
+        self.assert_refused("a module after -m", "run", "-m")
+        self.assert_refused("--chain: it is empty", "run", "--chain", " ", "true")
         self.assert_refused("no option --chian", "run", "--chian", "hip", "true")
         self.assert_refused("--pass-through", "run", "--pass-through", "8g", "true")
-        self.assertIn("--intercept", self.lamina("run", "--help").stdout)
+        self.assert_refused("unclosed quote", "run", "--chain", 'hip+trace:"a', "true")
+        for call in (["run", "--help"], ["--help-all"]):
+            self.assertIn("--intercept", self.lamina(*call).stdout)
 
     def test_the_users_own_settings_are_kept(self):
         mine = {
@@ -129,7 +142,9 @@ class Run(CommandTest):
             self.assertFalse(Path(result.stdout.strip()).exists())
 
     def test_findings_need_the_debug_layer(self):
+        by_path = f'hip+"{Path(LAMINA).parents[1]}/lib/lamina/lamina-debug.so"'
         for chain, used in (
+            (by_path, by_path),
             ("hip+arena", "hip+arena+debug"),
             ("hip+debug:guard=64+trace", "hip+debug:guard=64+trace"),
             ('hip+trace:file="a+debug"', 'hip+trace:file="a+debug"+debug'),
