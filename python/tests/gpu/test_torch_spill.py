@@ -9,7 +9,7 @@ SAMPLE = Path(__file__).parents[3] / "samples/pytorch_spill/train.py"
 SPILLING = {"LAMINA_FRAMEWORKS": "torch", "LAMINA_CHAIN": "auto+limit+arena+spill"}
 
 TENSORS = """
-    import lamina, pytest, torch
+    import lamina, pytest, time, torch
     MIB = 1 << 20
     torch.cuda.set_per_process_memory_fraction(256 * MIB / torch.cuda.mem_get_info()[1])
     chain = lamina.default_chain()
@@ -32,7 +32,13 @@ TENSORS = """
     with pytest.raises(torch.OutOfMemoryError), torch.cuda.use_mem_pool(torch.cuda.MemPool()):
         torch.empty(40 * MIB, device="cuda")
     del near, far
-    assert chain.spill_statistics().held_bytes == 0
+    assert chain.spill_statistics().live_bytes == 0
+    # The host memory goes back in the first call that finds the device idle.
+    deadline = time.monotonic() + 5
+    while chain.spill_statistics().held_bytes != 0:
+        assert time.monotonic() < deadline
+        torch.cuda.synchronize()
+        torch.empty(1, device="cuda")
     assert not chain.is_spilled(torch.empty(40 * MIB, device="cuda").data_ptr())
 """
 
