@@ -23,11 +23,23 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
-// `spec` was replayed on `host`, which stands for the card.
-std::string run_command(const Answer& answer, std::string spec) {
-  if (spec.starts_with("host")) spec.replace(0, std::string_view("host").size(), "auto");
-  return fmt::format("lamina run {}{}",
-                     spec == "auto+arena" ? "" : "--chain " + shell_word(spec) + " ",
+// The chain for a real run of `spec`, which was replayed on `host`. Empty if that is the default.
+std::string chain_on_the_card(std::string spec, bool is_python) {
+  constexpr std::string_view kHost = "host";
+  constexpr std::string_view kArena = "host+arena";
+  if (spec == kArena) return "";
+  // The frameworks' default has these too, and they change nothing in a replay.
+  if (is_python && spec.starts_with(kArena) && spec.find("overlap") == std::string::npos) {
+    std::string rest = spec.substr(kArena.size());
+    if (rest.starts_with(':')) rest[0] = ',';
+    return "auto+limit+arena:overlap=true" + rest;
+  }
+  return spec.starts_with(kHost) ? spec.replace(0, kHost.size(), "auto") : spec;
+}
+
+std::string run_command(const Answer& answer, const std::string& spec) {
+  const std::string chain = chain_on_the_card(spec, !answer.script.empty());
+  return fmt::format("lamina run {}{}", chain.empty() ? "" : "--chain " + shell_word(chain) + " ",
                      answer.script.empty() ? "PROGRAM" : shell_word(answer.script));
 }
 

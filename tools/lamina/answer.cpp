@@ -12,8 +12,6 @@ constexpr size_t kHoldersListed = 5;
 constexpr size_t kLineBytes = 120;
 // A driver may refuse a request with about this much more free, which goes to rounding and tables.
 constexpr uint64_t kDriverSlack = 64 * kMiB;
-// As PyTorch's allocators round it.
-constexpr uint64_t kScalarBytes = 512;
 
 std::string name_of(const Trace& trace, Site site) {
   std::string line = shorten_frame(users_line(trace.stacks[site.stack]), kLineBytes);
@@ -39,9 +37,8 @@ void find_holders(const Trace& trace, Answer& answer) {
     if (growth.bytes > std::exchange(largest_growth, std::max(largest_growth, growth.bytes))) {
       answer.growing_line = name_of(trace, site);
     }
-    if (site.stack != 0 && growth.largest_block <= kScalarBytes) {
-      answer.kept_scalar_line = name_of(trace, site);
-    }
+    // Stacks are numbered as they first appear, and of a step's scalars the loss comes last.
+    if (site.is_a_lines_scalar()) answer.kept_scalar_line = name_of(trace, site);
   }
 
   std::map<std::string, LineShare> lines;
@@ -60,6 +57,7 @@ void find_holders(const Trace& trace, Answer& answer) {
   answer.holders.resize(std::min(answer.holders.size(), kHoldersListed));
 }
 
+// Fills in the lines and the verdict, once `answer.shortage` has its figures.
 void conclude(const Trace& trace, uint32_t request_stack, Answer& answer) {
   answer.request_line = shorten_frame(users_line(trace.stacks[request_stack]), kLineBytes);
   answer.script = users_script(trace.stacks[request_stack]);

@@ -57,7 +57,7 @@ std::span<const std::string> call_into_model(const traces::Stack& stack) {
     // Users also give this name to a whole step of their loop.
     if (function_of(frame) == "step")
       return place_of(frame).find("optim") != std::string_view::npos;
-    // A forked process does all its work beneath an `__init__`.
+    // Everything in a forked worker runs inside multiprocessing's own `__init__`.
     if (place_of(frame).find("/multiprocessing/") != std::string_view::npos) return false;
     return std::count(kModelFunctions.begin(), kModelFunctions.end(), function_of(frame)) != 0;
   });

@@ -16,7 +16,7 @@ namespace {
 using traces::Moment;
 using traces::Trace;
 
-// The less a stack says, the more steps it takes to be sure.
+// How many steps must show growth: more where the stack says less about what a step is.
 constexpr uint64_t kLeastModelCalls = 3;
 constexpr uint64_t kLeastRepeats = 6;
 constexpr uint64_t kLeastRepeatsWithoutStack = 16;
@@ -78,7 +78,6 @@ struct SiteHistory {
   uint64_t live = 0;
   uint64_t highest = 0;
   uint64_t deepest_fall = 0;
-  uint64_t largest_kept = 0;
 
   Run keeping;  // blocks that are still live
   uint64_t last_keeping_step = 0;
@@ -113,9 +112,9 @@ class Scan {
     std::map<Site, Growth> found;
     for (const auto& [site, history] : sites_) {
       if (keeps_blocks(site, history)) {
-        found[site] = {history.live, history.keeping.steps, history.largest_kept};
+        found[site] = {history.live, history.keeping.steps};
       } else if (history.enlarging.lasts_until(moment_, kLeastRepeats)) {
-        found[site] = {history.live, history.enlarging.steps, history.largest_kept, true};
+        found[site] = {history.live, history.enlarging.steps, true};
       }
     }
     return found;
@@ -149,7 +148,6 @@ class Scan {
     SiteHistory& site = found->second;
     const bool has_older_block = site.live != 0;
     site.highest = std::max(site.highest, site.live += size);
-    if (is_kept_[now]) site.largest_kept = std::max(site.largest_kept, size);
     if (now < trace_.prior_blocks) return &site;  // their order is unknown
 
     if (is_kept_[now] && std::exchange(site.last_keeping_step, step_) != step_) {
@@ -168,7 +166,7 @@ class Scan {
   }
 
   bool keeps_blocks(Site site, const SiteHistory& history) const {
-    // What has been given back before will be given back again.
+    // A site that has freed this much before is only at the high point of a cycle.
     if (history.deepest_fall > history.live / 2) return false;
     if (calls_[site.stack] != 0) return history.keeping.lasts_until(moment_, kLeastModelCalls);
     if (site.stack != 0) return history.keeping.lasts_until(moment_, kLeastRepeats);

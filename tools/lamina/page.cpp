@@ -107,7 +107,8 @@ void check_page_path(const std::string& path) {
   if (kChartLibrary.empty()) {
     throw Error(LAMINA_UNAVAILABLE,
                 "--html needs the chart library dygraphs, which was missing when lamina was built; "
-                "install libjs-dygraphs or set LAMINA_DYGRAPHS_DIR, and build again");
+                "install libjs-dygraphs and build again, or give pip "
+                "-Ccmake.define.LAMINA_DOWNLOAD_DYGRAPHS=ON");
   }
   if (std::filesystem::is_directory(path)) cannot_write(path, EISDIR);
   refuse_to_replace_other_files(path);

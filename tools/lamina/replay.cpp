@@ -59,7 +59,7 @@ void try_chains_where_it_ran_out(FileReport& file) {
     const bool fits =
         answer.cause != Cause::kGrowth && play_within(file.trace, chain.spec, room).fits(room);
     chain.fits_where_it_ran_out = fits && answer.another_chain_may_help();
-    // The job died on this chain, so a replay that fits has lost the cause, as a short window does.
+    // The job ran out on this very chain. If the replay fits, the history is too short to trust.
     if (fits && file.trace.recorded_on_lamina && chain.spec == kUsualChain) replays_show_it = false;
   }
   if (replays_show_it) return;
@@ -69,8 +69,7 @@ void try_chains_where_it_ran_out(FileReport& file) {
 void try_spilling(FileReport& file, uint64_t room) {
   const lamina_plugin_t* plugin = nullptr;
   if (api().plugin_find("spill", &plugin) != LAMINA_OK) return;
-  // The cap is a replay's own, since the job's machine need not be this one. Few have more to
-  // spare.
+  // The default cap would be this machine's, and not the job's. Assume as much as the card has.
   const std::string spec = concat(kUsualChain, "+spill");
   ChainResult result = play_within(file.trace, concat(spec, ":quiet=true,max=", room, "b"), room);
   result.spec = spec;
@@ -86,7 +85,7 @@ void try_remedies(FileReport& file, std::optional<uint64_t> capacity) {
   }
 }
 
-// The first file settles `specs` for the rest.
+// If the first file is large, `specs` loses its slowest chain, for the later files too.
 FileReport replay_file(const std::string& path, bool is_first, std::vector<std::string>& specs,
                        const ReplayOptions& options) {
   // First, so that a bad spec is refused before a long file is read.

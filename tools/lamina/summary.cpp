@@ -15,6 +15,11 @@ bool about_as_small(uint64_t footprint, uint64_t smallest) {
   return footprint <= smallest + smallest / 500;
 }
 
+bool ran_out(const Report& report) {
+  return std::any_of(report.files.begin(), report.files.end(),
+                     [](const FileReport& file) { return file.trace.fatal_failure(); });
+}
+
 // Without a capacity, a job that ran out must fit in the memory that it had.
 bool is_candidate(const Report& report, const ChainResult& chain) {
   const auto keeps_growing = [](const FileReport& file) {
@@ -43,6 +48,9 @@ std::optional<size_t> recommend(const Report& report) {
       least([](auto* chain) { return chain->peak_footprint; })->peak_footprint;
   std::erase_if(chains,
                 [&](auto* chain) { return !about_as_small(chain->peak_footprint, smallest); });
+  // The job will go on past its recording, and the default set starts with the chain that is least
+  // likely to run out there.
+  if (report.default_chains && ran_out(report)) return chains.front() - report.overall.data();
   return least([](auto* chain) { return chain->driver_allocations + chain->driver_frees; }) -
          report.overall.data();
 }
@@ -142,10 +150,7 @@ std::string recommendation(const Report& report) {
     if (chain.peak_footprint < smallest->peak_footprint) smallest = &chain;
   }
   // An allocator that ran out never held the last request, so its peak does not compare.
-  const bool ran_out =
-      std::any_of(report.files.begin(), report.files.end(),
-                  [](const FileReport& file) { return file.trace.fatal_failure(); });
-  if (report.peak_reserved.value_or(0) != 0 && !ran_out) {
+  if (report.peak_reserved.value_or(0) != 0 && !ran_out(report)) {
     compare_with(*report.peak_reserved, "the original allocator");
   } else {
     compare_with(largest->peak_footprint, largest->spec);

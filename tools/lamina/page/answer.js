@@ -26,7 +26,7 @@ function drawCard(verdict) {
   byId("card").replaceChildren(
     bar(...parts.map(([className, , bytes]) => [className, bytes / scale])),
     bar(["", verdict.live_bytes / scale], ["refused", verdict.request_bytes / scale]),
-    make("p", {}, ...[...parts, ["refused", "refused", verdict.request_bytes]].map(key)));
+    make("p", {}, ...[...parts, ["refused", "requested", verdict.request_bytes]].map(key)));
 }
 
 function drawAnswer({ verdict }) {
@@ -37,6 +37,8 @@ function drawAnswer({ verdict }) {
     `${verdict.recorded ? "Ran out of memory" : "Does not fit"} · ${CAUSES[verdict.cause]}`;
   byId("verdict").textContent = verdict.sentence;
   drawCard(verdict);
+  byId("request-heading").textContent =
+    verdict.recorded ? "Refused request" : "Request that does not fit";
   byId("request").replaceChildren(make("b", {}, formatSize(verdict.request_bytes)),
     ...(verdict.request_line ? [" at ", make("code", {}, verdict.request_line)] : []),
     muted(`, after event ${formatCount(verdict.after_event)}`));
@@ -45,9 +47,9 @@ function drawAnswer({ verdict }) {
     tableRow("td", [
       make("b", {}, formatSize(bytes)),
       bar(["live", bytes / verdict.holders[0].bytes]),
+      muted(counted(blocks, "block")),
       make("span", {}, make("code", {}, line), growing_steps === null ? null :
         make("span", { className: "tag bad" }, `grew in ${counted(growing_steps, "step")}`)),
-      muted(counted(blocks, "block")),
     ])));
   byId("advice").replaceChildren(...verdict.advice.map(({ text, command }) =>
     make("li", {}, text, command === null ? null : make("pre", {}, command))));

@@ -3,9 +3,12 @@
 function drawChains(trace) {
   const live = trace.peak_live_bytes;
   const reserved = trace.recorded_peak_reserved_bytes;
+  // The chains are also given the request that the recorded allocator refused.
+  const { verdict } = trace;
+  const replayed = Math.max(live, verdict?.recorded ? verdict.live_bytes + verdict.request_bytes : 0);
   const scale = Math.max(1, live, reserved, ...trace.chains.map((c) => c.peak_footprint_bytes));
-  const footprintBar = (bytes) =>
-    bar(["live", Math.min(live, bytes) / scale], ["idle", (bytes - live) / scale]);
+  const footprintBar = (bytes, used) =>
+    bar(["live", Math.min(used, bytes) / scale], ["idle", (bytes - used) / scale]);
   const outcome = (chain) => chain.fits ? "fits" : make("span", { className: "bad" },
     chain.failed_allocations === 0 ? "too large" :
       `${formatCount(chain.failed_allocations)}${chain.gave_up ? "+" : ""} failed`);
@@ -15,7 +18,7 @@ function drawChains(trace) {
       make("code", {}, chain.chain),
       index === report.recommended && trace.chains.length > 1 ?
         make("span", { className: "tag" }, "recommended") : null)],
-    ["", (chain) => footprintBar(chain.peak_footprint_bytes)],
+    ["", (chain) => footprintBar(chain.peak_footprint_bytes, replayed)],
     ["Peak footprint", (chain) => formatSize(chain.peak_footprint_bytes)],
     ["Waste", (chain) => chain.waste === null ? "–" : formatShare(chain.waste)],
     ["ns per call", (chain) => formatCount(chain.ns_per_call)],
@@ -35,7 +38,8 @@ function drawChains(trace) {
       bytes === null ? "–" : formatSize(bytes)]);
   }
   const plainRow = (color, name, bytes, waste) => {
-    const cells = [make("span", {}, swatch(color), name), footprintBar(bytes), formatSize(bytes), waste];
+    const cells =
+      [make("span", {}, swatch(color), name), footprintBar(bytes, live), formatSize(bytes), waste];
     return tableRow("td", columns.map((_, index) => cells[index] ?? ""));
   };
   byId("chains").replaceChildren(

@@ -28,7 +28,7 @@ function timelineRows(trace, series, visibleEvents) {
   const eventsPerRow = stride * trace.events_per_point;
   byId("timeline-axis").textContent =
     eventsPerRow === 1 ? "event" : `event (each point is the highest of ${formatCount(eventsPerRow)})`;
-  const rows = [[0, ...series.map(() => null)]];
+  const rows = [[0, ...series.map(() => eventsPerRow === 1 ? 0 : null)]];
   for (let point = 0; point < trace.live.length; point += stride) {
     rows.push([Math.min(rows.length * eventsPerRow, trace.events), ...series.map(({ values }) =>
       point < values.length ? Math.max(...values.slice(point, point + stride)) : null)]);
@@ -36,7 +36,8 @@ function timelineRows(trace, series, visibleEvents) {
   return rows;
 }
 
-function drawGuides(context, area, graph, trace) {
+function drawGuides(context, graph, trace) {
+  const area = graph.getArea();
   const guide = (color, from, to) => {
     context.strokeStyle = context.fillStyle = resolveColor(color);
     context.beginPath();
@@ -45,12 +46,20 @@ function drawGuides(context, area, graph, trace) {
     context.stroke();
   };
   context.save();
+  context.lineWidth = 1;
   context.setLineDash([3, 3]);
   context.font = `11px ${getComputedStyle(document.body).fontFamily}`;
   const label = (text, x, y) => {
     const onRight = x > area.x + area.w / 2;
     context.textAlign = onRight ? "right" : "left";
-    context.fillText(text, x + (onRight ? -9 : 9), y);
+    const place = [x + (onRight ? -9 : 9), y];
+    // An outline in the background's colour keeps lines from striking the text through.
+    context.save();
+    context.setLineDash([]);
+    Object.assign(context, { strokeStyle: resolveColor("--card"), lineWidth: 4, lineJoin: "round" });
+    context.strokeText(text, ...place);
+    context.restore();
+    context.fillText(text, ...place);
   };
   const { verdict } = trace;
   const ceiling = report.capacity_bytes ?? verdict?.room_bytes;
@@ -60,8 +69,8 @@ function drawGuides(context, area, graph, trace) {
     label(report.capacity_bytes === null ? "what the job could get" : "capacity", area.x, y - 5);
   }
   const moment = trace.map_events[byId("moment").selectedIndex];
-  if (moment !== verdict?.after_event) {
-    const x = graph.toDomXCoord(moment);
+  const x = graph.toDomXCoord(moment);
+  if (!verdict || Math.abs(x - graph.toDomXCoord(verdict.after_event)) > 2) {
     guide("--muted", [x, area.y], [x, area.y + area.h]);
     label(moment === trace.peak_event ? "peak" : "map", x, area.y + area.h - 6);
   }
@@ -73,7 +82,8 @@ function drawGuides(context, area, graph, trace) {
       .map((bytes) => graph.toDomYCoord(bytes));
     context.fillRect(x - 4, top, 8, Math.max(bottom - top, 4));
     context.font = `600 12px ${getComputedStyle(document.body).fontFamily}`;
-    label(`ran out: ${formatSize(verdict.request_bytes)} refused`, x, area.y + 12);
+    const size = formatSize(verdict.request_bytes);
+    label(verdict.recorded ? `ran out: ${size} refused` : `${size} does not fit`, x, area.y + 12);
   }
   context.restore();
 }
@@ -96,6 +106,7 @@ function drawTimeline(trace, onPickMoment) {
       strokeWidth: filled ? 1 : 1.75,
       strokePattern: dashed ? [6, 4] : null,
     }])),
+    stepPlot: trace.events < 100,
     fillAlpha: 0.3,
     legend: "never",
     xRangePad: 6,
@@ -104,10 +115,17 @@ function drawTimeline(trace, onPickMoment) {
     gridLineWidth: 1,
     axisLineColor: resolveColor("--line"),
     axes: {
-      x: { axisLabelFormatter: formatCount, axisLabelWidth: 80, pixelsPerLabel: 90, drawGrid: false },
+      x: {
+        axisLabelFormatter: (tick) => Math.abs(tick - Math.round(tick)) < 1e-6 ? formatCount(tick) : "",
+        axisLabelWidth: 80,
+        pixelsPerLabel: 90,
+        drawGrid: false,
+      },
       y: { valueRange: [0, highest * 1.12], ticker: sizeTicks, axisLabelWidth: 66 },
     },
-    underlayCallback: (context, area, graph) => drawGuides(context, area, graph, trace),
+    plugins: [{ activate: () => ({
+      didDrawChart: ({ drawingContext, dygraph }) => drawGuides(drawingContext, dygraph, trace),
+    }) }],
     highlightCallback: (event, x, _points, row) => showTooltip(event, [
       ["event", formatCount(x)],
       ...series.flatMap(({ name, color }, index) => rows[row][index + 1] === null ? [] :

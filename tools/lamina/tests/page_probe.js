@@ -26,6 +26,9 @@
       .getImageData(0, 0, plot[0].width, plot[0].height).data.buffer)
       .filter((pixel) => pixel === 0xff352fc6).length,
     chains: texts("#chains tr"),
+    idle_widths: [...document.querySelectorAll("#chains .bar")]
+      .map((bar) => bar.querySelector(".idle")?.offsetWidth ?? 0),
+    event_labels: texts(".dygraph-axis-label-x").filter(Boolean),
     failures: texts("#failures h2"),
     frames: texts("#stacks li"),
     classes: texts("#classes .cell"),

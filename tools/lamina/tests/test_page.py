@@ -103,10 +103,12 @@ class PageTest(CommandTest):
         self.assertRegex(
             seen["first_section"],
             r"(?s)Too large\s*The job needs more than the card has.*3 GiB at forward \(model.py:7\)"
-            r".*21 GiB<b id=planted> .*/train.py:4\).*What to do",
+            r".*21 GiB1 block<b id=planted> .*/train.py:4\).*What to do",
         )
         self.assertIn("(ran out)", seen["opening_moment"])
         self.assertGreater(seen["failure_pixels"], 100)
+        self.assertEqual(seen["event_labels"], ["0", "1"])
+        self.assertEqual(seen["idle_widths"][0], 0)
 
     def test_a_trace_with_no_events(self):
         self.assertEqual(self.browse(self.write(rmm_log()))["classes"], [])

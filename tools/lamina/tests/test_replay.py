@@ -195,7 +195,9 @@ class ReplayTest(CommandTest):
         trace = self.write({"segments": [], "device_traces": [[*history, event("oom", 0, 1)]]})
         one = self.replay(trace, "--capacity", "4mib", status=1)
         self.assertEqual(list(one), list(self.replay(trace, trace)))
-        manual = (ROOT / "docs/reference/replay.md").read_text().split("## JSON")[1].split("\n## ")[0]
+        manual = (
+            (ROOT / "docs/reference/replay.md").read_text().split("## JSON")[1].split("\n## ")[0]
+        )
         self.assertEqual(keys(one), set(re.findall(r"`([a-z_]+)(?:\[\])?`", manual)))
 
     def test_a_recording_of_the_trace_layer_replays_the_same(self):

@@ -52,7 +52,9 @@ def evaluation(steps, layers=4):
         batch = job.allocate(MIB, script(19))
         for _ in range(layers):
             job.allocate(256 * MIB, model(9))
+        partial_sums = job.allocate(2048, script(21))
         job.allocate(4, script(21))
+        job.free(partial_sums)
         job.free(batch)
     job.refuse(256 * MIB, 100 * MIB, model(9))
     return job
@@ -89,7 +91,7 @@ class VerdictTest(CommandTest):
         self.assertNotIn("Recommended", text)
 
     def test_spilling_is_advised_only_if_a_replay_then_fits(self):
-        command = "lamina run --chain auto+arena+spill train.py"
+        command = "lamina run --chain auto+limit+arena:overlap=true+spill train.py"
         self.assertIn(command, self.commands(self.verdict(died())))
         self.assertEqual(self.lamina("replay", self.trace).stderr, "")
         self.assertNotIn(command, self.commands(self.verdict(died(100 * GIB))))
@@ -110,7 +112,10 @@ class VerdictTest(CommandTest):
         self.assert_has(verdict, cause="fragmentation", room_bytes=9 * GIB)
         (best,) = (c for c in self.report["chains"] if c["chain"] == self.report["recommended"])
         self.assertTrue(best["fits_where_it_ran_out"])
-        self.assertRegex(self.commands(verdict)[0], r"^lamina run (--chain auto\S+ )?train.py$")
+        self.assertEqual(self.commands(verdict), ["lamina run train.py"])
+        verdict = self.verdict(fragmented(), "--chain", "host+arena:mode=slabs")
+        chain = "auto+limit+arena:overlap=true,mode=slabs"
+        self.assertEqual(self.commands(verdict), [f"lamina run --chain {chain} train.py"])
 
     def test_a_chain_that_would_not_have_fitted_is_not_recommended(self):
         verdict = self.verdict(fragmented(), "--chain", "host+arena:hold=true,mode=slabs")
@@ -160,7 +165,7 @@ class VerdictTest(CommandTest):
         verdict = self.verdict(evaluation(steps=10))
         self.assertEqual(verdict["cause"], "growth")
         self.assert_has(verdict["holders"][0], line="forward (model.py:9)", growing_steps=10)
-        self.assertIn("train.py:21", verdict["advice"][0]["text"])
+        self.assertIn("scalar from <module> (train.py:21)", verdict["advice"][0]["text"])
         self.verdict(evaluation(steps=10), "--capacity", "80gib")
         self.assertIsNone(self.report["recommended"])
 
