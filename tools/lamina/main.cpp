@@ -129,9 +129,16 @@ void add_replay(CLI::App& app, ReplayOptions& options) {
       ->needs(html);
 }
 
+// The program is no option of CLI11's, so its own usage line would leave that out.
+struct RunFormatter : CLI::Formatter {
+  std::string make_usage(const CLI::App* /*run*/, std::string /*name*/) const override {
+    return kRunUsage;
+  }
+};
+
 CLI::App_p make_run(run::Options& options) {
   auto run = std::make_shared<CLI::App>("Run any program on Lamina", "run");
-  run->prefix_command()->footer(concat(kRunUsage, kRunFooter));
+  run->prefix_command()->footer(kRunFooter)->formatter(std::make_shared<RunFormatter>());
   run->option_defaults()->take_last();
   run->add_option("--chain", options.chain, "The chain. Default: LAMINA_CHAIN, or else the arena")
       ->type_name("SPEC")
@@ -190,7 +197,7 @@ int dispatch_run(std::span<char*> words) {
   try {
     parse_run(*run, words, options);
   } catch (const CLI::CallForHelp&) {
-    std::fputs(run->help("lamina").c_str(), stdout);
+    std::fputs(run->help().c_str(), stdout);
     return kExitSuccess;
   } catch (const CLI::ParseError& error) {
     std::fprintf(stderr, "%slamina: %s\n", kRunUsage, error.what());

@@ -104,6 +104,7 @@ class Run(CommandTest):
         self.assert_refused("no option --chian", "run", "--chian", "hip", "true")
         self.assert_refused("--pass-through", "run", "--pass-through", "8g", "true")
         self.assert_refused("unclosed quote", "run", "--chain", 'hip+trace:"a', "true")
+        self.assertIn("(PROGRAM | -m MODULE)", self.lamina("run", "-h").stdout)
         for call in (["run", "--help"], ["--help-all"]):
             self.assertIn("--intercept", self.lamina(*call).stdout)
 
