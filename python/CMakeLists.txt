@@ -19,7 +19,7 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.c native/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE lamina::lamina)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}"
-                                       UNITY_BUILD ON C_STANDARD 11 C_EXTENSIONS ON)
+                                       C_STANDARD 11 C_EXTENSIONS ON)
 add_dependencies(_core lamina_plugins)
 install(TARGETS _core LIBRARY DESTINATION .)
 # As source, since it is compiled against the user's own PyTorch.
@@ -29,8 +29,6 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/hosts/pytorch/ DESTINATION torch/native
 include(Libraries.cmake)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tools/trace tools/trace)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tools/lamina tools/lamina)
-set_target_properties(nanobind-static lamina_traces lamina_cli lamina_cli_text
-                      PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_dependencies(_core lamina_cli)
 if(TARGET lamina_run_alone)
   add_dependencies(_core lamina_run_alone)
