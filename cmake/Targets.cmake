@@ -135,8 +135,3 @@ function(lamina_add_sample name)
   target_link_libraries(${name} PRIVATE lamina::lamina)
   lamina_prepare_host(${name})
 endfunction()
-
-# Small files that share heavy headers compile several times faster as one unit.
-function(lamina_build_as_one_unit target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endfunction()
