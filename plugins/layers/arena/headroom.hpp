@@ -27,7 +27,7 @@ class Headroom {
       uint64_t budget = 0;
       uint64_t used = 0;
       budget_->query(budget_.context, &budget, &used);
-      room = budget - std::min(budget, used);
+      room = excess(budget, used);
     }
     uint64_t free = 0;
     uint64_t total = 0;

@@ -79,7 +79,7 @@ class PagePolicy {
     if (remaps <= kFreeRemaps || has_run_out) return terms;
     const uint64_t steps = std::min(remaps - kFreeRemaps, kRemapsToFullSlack);
     const uint64_t limit = peak + most_slack / kRemapsToFullSlack * steps;
-    terms.growth = limit - std::min(limit, held);
+    terms.growth = excess(limit, held);
     terms.ceiling = std::max(terms.ceiling, limit);
     terms.good_enough = 0;
     return terms;

@@ -250,7 +250,7 @@ lamina_status_t PageStore::trim(PagedStream& stream, uint64_t target_bytes) {
   const uint64_t held = context_.held_bytes();
   std::unique_lock lock(stream.lock);
   // No more than is idle now, because other threads go on freeing.
-  const uint64_t bytes = std::min(held - std::min(held, target_bytes), stream.idle.bytes());
+  const uint64_t bytes = std::min(excess(held, target_bytes), stream.idle.bytes());
   lock.unlock();
   return shed(bytes, std::array{&stream}, &stream);
 }

@@ -194,7 +194,7 @@ lamina_status_t PagedHeap::attempt(Miss& miss, RangeKind kind, Effort effort) {
     uint64_t detour = 0;
     if (blocker && !miss.capturing && !context_.settings.hold) {
       const uint64_t fresh = place.free != nullptr ? range_of(place.free).fresh_offset() : 0;
-      detour = place.offset + miss.size - std::min(fresh, place.offset + miss.size);
+      detour = excess(place.offset + miss.size, fresh);
     }
     const bool must_wait = detour != 0 && detoured_bytes_ >= std::max(attempt.terms.held, kGiB);
     const bool is_clear = place.free != nullptr && !place.is_blocked() && !must_wait;
@@ -227,12 +227,12 @@ lamina_status_t PagedHeap::make_room(Attempt& attempt, const Backing& backing) {
   const bool is_usual = attempt.effort == Effort::kUsual;
   const uint64_t wanted = terms.held + backing.new_bytes();
   const bool asks = !is_usual || backing.new_pages() >= kPagesWorthAsking;
-  uint64_t excess = wanted - std::min(wanted, terms.ceiling);
+  uint64_t surplus = excess(wanted, terms.ceiling);
   if (!is_usual) {
     const uint64_t room = headroom_.bytes(attempt.capturing);
-    excess = std::max(excess, backing.new_bytes() - std::min(room, backing.new_bytes()));
+    surplus = std::max(surplus, excess(backing.new_bytes(), room));
   }
-  if (excess != 0 && !attempt.capturing && !context_.settings.hold) {
+  if (surplus != 0 && !attempt.capturing && !context_.settings.hold) {
     PagedStream& own = attempt.own;
     std::unique_lock lock(own.lock);
     const lamina_fence_t last_use = own.idle.bytes() != 0 ? own.last_use : lamina_fence_t{};
@@ -241,7 +241,7 @@ lamina_status_t PagedHeap::make_room(Attempt& attempt, const Backing& backing) {
     const bool may_wait =
         wanted > terms.bound && !context_.settings.overlap && !context_.has_grace();
     attempt.donors.push_back(&own);
-    if (const auto status = store_.shed(excess, attempt.donors, may_wait ? &own : nullptr)) {
+    if (const auto status = store_.shed(surplus, attempt.donors, may_wait ? &own : nullptr)) {
       return status;
     }
   }

@@ -42,7 +42,7 @@ Place survey(const Attempt& attempt, Range* free, uint64_t offset, const PagedSt
       place.blocker = mapping->last_use;
     }
   }
-  place.lack += end - std::min(end, next);
+  place.lack += excess(end, next);
   return place;
 }
 
@@ -142,7 +142,7 @@ Place adopt_better_range(const Attempt& attempt, const Place& own_best) {
     const std::lock_guard lock(donor->lock);
     AddressRange* range = offered_by(*donor);
     if (range == nullptr) continue;
-    const uint64_t lack = holds ? attempt.size - std::min(attempt.size, range->fresh_offset())
+    const uint64_t lack = holds ? excess(attempt.size, range->fresh_offset())
                                 : survey(attempt, range->first, 0, donor).lack;
     if (lack >= std::min(least, attempt.size)) continue;
     least = lack;

@@ -64,7 +64,7 @@ class SlabPolicy {
     }
     // One small slab is not worth a stall, but many are.
     const uint64_t most = peak_held_ + (kind == Slab::Kind::kSmall ? peak_held_ / 64 : 0);
-    return held_ + slab_size - std::min(most, held_ + slab_size);
+    return excess(held_ + slab_size, most);
   }
 
   // `room` is what the upstream has left. Near the end of that, large blocks stop sharing slabs.
