@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25...4.1)
-project(lamina VERSION 0.1.0 DESCRIPTION "A GPU memory runtime" LANGUAGES C CXX)
+project(lamina VERSION 0.2.0 DESCRIPTION "A GPU memory runtime" LANGUAGES C CXX)
 
 option(LAMINA_BUILD_TESTS "Build the tests, the simulator and lamina-cts" ${PROJECT_IS_TOP_LEVEL})
 option(LAMINA_BUILD_TOOLS "Build the lamina command and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
