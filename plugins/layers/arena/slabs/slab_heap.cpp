@@ -223,13 +223,15 @@ lamina_status_t SlabHeap::avoid_new_peak(Miss& miss, uint64_t slab_size) {
   std::unique_lock lock(lock_);
   const uint64_t excess = policy_.excess_with(slab_size, kind);
   const bool is_tight = policy_.is_tight();
+  const bool must_be_idle = frees_block_ && !is_tight;
+  const bool is_deferred = policy_.defer_eviction(must_be_idle && excess != 0 ? stream_count_ : 0);
   lock.unlock();
-  if (excess == 0 || miss.capturing || idle_.empty()) return LAMINA_OK;
+  if (excess == 0 || is_deferred || miss.capturing || idle_.empty()) return LAMINA_OK;
   // Such a free waits for every stream. If another has work, that may be a collective which waits
   // for a rank that waits for this one. So with room to spare, the heap grows instead. A grace
   // period says that there are streams which Lamina cannot ask.
   const bool has_grace = context_.has_grace();
-  if (frees_block_ && !is_tight &&
+  if (must_be_idle &&
       (has_grace || api().other_streams_are_idle(context_.self, miss.own.stream) == 0)) {
     return LAMINA_OK;
   }

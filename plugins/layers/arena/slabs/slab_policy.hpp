@@ -67,6 +67,13 @@ class SlabPolicy {
     return excess(held_ + slab_size, most);
   }
 
+  // Asking whether the streams are idle takes longer the more there are. So among many, only one
+  // new slab in several asks, and the others leave their excess to it.
+  bool defer_eviction(size_t streams_to_ask) {
+    deferred_ = deferred_ < streams_to_ask / kStreamsPerDeferral ? deferred_ + 1 : 0;
+    return deferred_ != 0;
+  }
+
   // `room` is what the upstream has left. Near the end of that, large blocks stop sharing slabs.
   // That costs driver calls, and lets all idle memory go back.
   void note_room(uint64_t room, uint64_t slab_size) {
@@ -80,7 +87,7 @@ class SlabPolicy {
 
   void note_added(const Slab& slab) {
     held_ += slab.size();
-    if (slab.kind != Slab::Kind::kSmall) peak_held_ = std::max(peak_held_, held_);
+    if (slab.kind != Slab::Kind::kSmall && deferred_ == 0) peak_held_ = std::max(peak_held_, held_);
   }
   void note_removed(const Slab& slab) { held_ -= slab.size(); }
   // The smallest slabs go by the dozen when a job changes phase, which says nothing of its sizes.
@@ -89,6 +96,7 @@ class SlabPolicy {
   }
   void note_trim() {
     peak_held_ = held_;
+    deferred_ = 0;
     evictions_ = 0;
     is_tight_ = false;
     split_.store(roomy_split_, std::memory_order_relaxed);
@@ -101,6 +109,7 @@ class SlabPolicy {
   static constexpr uint64_t kSlabPerBlock = 256;  // before rounding up to a tier
   static constexpr uint64_t kLoosestFit = 16;     // a whole slab may be larger by this part
   static constexpr uint64_t kTightSlabsPerDevice = 64;
+  static constexpr size_t kStreamsPerDeferral = 128;
 
   // A larger block has a slab to itself.
   uint64_t split() const { return split_.load(std::memory_order_relaxed); }
@@ -115,7 +124,8 @@ class SlabPolicy {
   std::atomic<uint64_t> split_;
   bool is_tight_ = false;
   uint64_t held_ = 0;
-  uint64_t peak_held_ = 0;  // since the last trim
+  uint64_t peak_held_ = 0;  // since the last trim, less the slabs whose eviction was deferred
+  size_t deferred_ = 0;
   uint64_t evictions_ = 0;
 };
 

@@ -30,6 +30,21 @@ TEST_F(Slabs, IdleOnesGoBackOnlyToAvoidANewPeak) {
   EXPECT_EQ(spy_.peak_bytes, 60 * kMiB);
 }
 
+TEST_F(Slabs, AmongManyStreamsIdleOnesGoBackInBatches) {
+  std::vector<Stream> streams(256);
+  for (Stream& stream : streams) {
+    stream = driver_.create_stream();
+    cycle({.size = 256}, stream.get());
+  }
+  chain_.trim();
+  std::vector<uint64_t> held_mib;
+  for (uint64_t size = 100; size <= 110; size += 2) {
+    cycle({.size = size * kMiB});
+    held_mib.push_back(spy_.bytes / kMiB);
+  }
+  EXPECT_THAT(held_mib, testing::ElementsAre(100, 202, 104, 210, 318, 110));
+}
+
 TEST_F(Slabs, SizesThatCreepUpStopStallingTheDevice) {
   for (uint64_t size = 64; size < 2064; size += 2) cycle({.size = size * kMiB});
   EXPECT_LT(spy_.frees.size(), 300U);
