@@ -104,6 +104,9 @@ def main() -> None:
     torch.set_default_device("cuda")
     torch.cuda.memory._record_memory_history(context=None)
     JOBS[arguments.name]()
+    stats = torch.cuda.memory_stats()
+    live, held = (stats[f"{kind}_bytes.all.peak"] >> 20 for kind in ("requested", "reserved"))
+    print(f"{arguments.name}: at most {live} MiB live, and {held} MiB reserved")
     with gzip.open(arguments.out, "wb") as out:
         pickle.dump(torch.cuda.memory._snapshot(), out, protocol=4)
 
