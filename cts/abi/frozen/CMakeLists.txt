@@ -54,7 +54,8 @@ foreach(release IN LISTS releases)
       lamina_add_check(${name}.${part} LABELS extended
         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/old_programs.py ${part}
                 ${release} ${name}.${part} --build ${PROJECT_BINARY_DIR}
-        ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:lamina_simulated_cuda>)
+        ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:lamina_simulated_cuda> CC=${CMAKE_C_COMPILER}
+                    LAMINA_HAS_PAGE=$<BOOL:${LAMINA_DYGRAPHS_DIR}>)
     endforeach()
   endif()
 endforeach()

@@ -6,6 +6,7 @@
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,8 +24,12 @@ set_target_properties(lamina PROPERTIES IMPORTED_LOCATION "{library}")
 target_link_libraries(lamina INTERFACE lamina::driver_api)
 add_library(lamina::lamina ALIAS lamina)
 """
-PLUGINS = ["host", "hip", "cuda", "arena", "caching", "debug", "limit", "mempool", "trace"]
-SAMPLE_PLUGINS = ["align", "ceiling"]
+# Of what these lists name, each release is checked on the part that it has.
+PLUGINS = [
+    *("host", "hip", "cuda"),
+    *("arena", "caching", "debug", "explain", "limit", "mempool", "region", "spill", "trace"),
+    *("align", "ceiling", "rounding"),
+]
 # Each finds today's plugins, beside today's library.
 SAMPLES = [
     ["c_dlopen", "{library}"],
@@ -35,6 +40,7 @@ SAMPLES = [
     ["graph_pool"],
     ["own_driver"],
     ["share_buffer", "host+arena"],
+    ["sleeping_region"],
 ]
 # A name in braces is the release's plugin, and any other is today's.
 CHAINS = [
@@ -44,7 +50,10 @@ CHAINS = [
     "{cuda}+arena",
     "hip+{arena}+{trace}:file=/dev/null",
     "host+{align}+arena+{ceiling}",
+    "host+{region}+arena+{rounding}",
+    "hip+arena+{spill}+{explain}",
 ]
+COMMAND_TESTS = ["info", "replay", "run", "snapshots", "spill", "verdicts"]
 
 
 def run(*command: object) -> str:
@@ -79,16 +88,21 @@ def check_native(release: Path, work: Path, build: Path) -> None:
     # With no build type nothing is optimised, which saves most of the time.
     options = ["-DLAMINA_BUILD_TESTS=OFF", "-DLAMINA_BUILD_TOOLS=OFF", "-DCMAKE_BUILD_TYPE=None"]
     run("cmake", "-S", source, "-B", old, "-G", "Ninja", *options)
-    plugins = PLUGINS + SAMPLE_PLUGINS
+    targets = re.findall(r"^(\w+): phony", run("ninja", "-C", old, "-t", "targets", "all"), re.M)
+    plugins = [name for name in PLUGINS if f"lamina_plugin_{name}" in targets]
+    samples = [sample for sample in SAMPLES if sample[0] in targets]
+    if not plugins or not samples:
+        sys.exit("The release's build has none of the plugins, or none of the samples.")
     libraries = [f"lamina_plugin_{name}" for name in plugins]
-    run("ninja", "-C", old, "-j2", *libraries, *{name for name, *_ in SAMPLES})
+    run("ninja", "-C", old, "-j2", *libraries, *{name for name, *_ in samples})
 
-    for name, *arguments in SAMPLES:
+    for name, *arguments in samples:
         run(old / "bin" / name, *(word.format(library=library) for word in arguments))
     paths = {name: next(old.glob(f"lib/*/lamina-{name}.so")) for name in plugins}
     only = "--gtest_filter=-" + ":".join(excused(release, "native"))
     for chain in CHAINS:
-        run(build / "bin/lamina-cts", "--chain", chain.format(**paths), "--gtest_brief=1", only)
+        if paths.keys() >= set(re.findall(r"{(\w+)}", chain)):
+            run(build / "bin/lamina-cts", "--chain", chain.format(**paths), "--gtest_brief=1", only)
 
 
 def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -97,11 +111,12 @@ def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
 
 
 def check_command(release: Path, work: Path, build: Path) -> None:
-    sys.path.insert(0, str(unpack(release, work) / "tools/lamina/tests"))
+    tests = unpack(release, work) / "tools/lamina/tests"
+    sys.path.insert(0, str(tests))
     os.environ["LAMINA_COMMAND"] = str(build / "bin/lamina")
     # Its tests compare whole sets of JSON keys and capabilities, to which later releases may add.
     unittest.TestCase.assertSetEqual = unittest.TestCase.assertGreaterEqual  # type: ignore[assignment,method-assign]
-    modules = ["test_info", "test_replay", "test_snapshots"]
+    modules = [f"test_{name}" for name in COMMAND_TESTS if (tests / f"test_{name}.py").exists()]
     everything = cases(unittest.defaultTestLoader.loadTestsFromNames(modules))
     left_out = excused(release, "command")
     suite = unittest.TestSuite(test for test in everything if test.id() not in left_out)
