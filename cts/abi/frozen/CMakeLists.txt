@@ -21,9 +21,11 @@ foreach(release IN LISTS releases)
   cmake_path(GET release FILENAME version)
   set(name frozen.${version})
 
+  file(GLOB includes RELATIVE ${release}/include ${release}/include/lamina/*.h)
+  list(TRANSFORM includes PREPEND --include=)
   # Built by its test, so that a name which has gone fails that test and not the whole build.
   lamina_add_check(${name}.layout COMMAND sh -c [["$@" -o "$0" && "$0"]] ./${name}.layout
-    ${CMAKE_C_COMPILER} -I${headers} -I${release} ${CMAKE_CURRENT_SOURCE_DIR}/layout.c)
+    ${CMAKE_C_COMPILER} -I${headers} -I${release} ${includes} ${CMAKE_CURRENT_SOURCE_DIR}/layout.c)
 
   # These two see only the kept headers, which come first on their include paths.
   string(REPLACE . - layer old-${version})

@@ -1,6 +1,5 @@
-/* Today's headers against the sizes, offsets and constants in a release's layout.inc. */
-#include <lamina/lamina.h>
-#include <lamina/vulkan.h>
+/* Today's headers against the sizes, offsets and constants in a release's layout.inc. The
+ * command line includes each header that the release had. */
 #include <stdio.h>
 #include <string.h>
 
