@@ -4,7 +4,7 @@ import os
 import pickle
 import subprocess
 
-from support import GIB, LAMINA, MIB, CommandTest
+from support import GIB, LAMINA, MIB, ROOT, CommandTest
 
 
 class ExplainTest(CommandTest):
@@ -44,6 +44,13 @@ class ExplainTest(CommandTest):
             self.assertIn("Something grows", page.read_text())
         (history,) = pickle.loads(self.snapshot.read_bytes())["device_traces"]
         self.assert_has(history[-2], action="oom", size=64 * MIB, budget=GIB)
+
+    def test_a_history_from_release_0_2_0_still_gives_its_answer(self):
+        trace = self.replay_one(ROOT / "cts/support/traces/release-0.2.0-history.pickle")
+        self.assert_has(trace, allocations=42, recorded_peak_reserved_bytes=994 * MIB)
+        verdict = trace["verdict"]
+        self.assert_has(verdict, cause="growth", room_bytes=GIB, request_bytes=32 * MIB)
+        self.assertIn("train.py:7", verdict["holders"][0]["line"])
 
     def test_a_pools_blocks_count_and_its_slabs_do_not(self):
         for mode in ("pages", "slabs"):
