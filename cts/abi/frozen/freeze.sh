@@ -12,6 +12,6 @@ cp ../../../driver_api/include/lamina/*.h "$release/include/lamina"
 python3 abi.py record "$release"
 git -C ../../.. archive HEAD CMakeLists.txt LICENSE NOTICE cmake driver_api plugins samples \
   python/tests tools/lamina/tests docs ':!*_test.cpp' ':!samples/traces' ':!docs/images' \
-  ':!python/tests/gpu' | gzip -9n >"$release/programs.tar.gz"
+  ':!python/tests/gpu' ':!python/tests/test_selection.py' | gzip -9n >"$release/programs.tar.gz"
 touch "excused/$version.txt"
 echo "Recorded cts/abi/frozen/$release. Commit it."
