@@ -189,7 +189,9 @@ class CudaProgram(ProgramTest):
         self.assertEqual(result.stderr.count("reset a device"), 1)
 
     def test_debug_finds_a_kernels_overrun(self):
-        said = self.on_lamina("--fail-on-findings", self.program, "overrun", status=1).stderr
+        # `auto` would choose `hip`, which the simulator provides in every test.
+        flags = "--fail-on-findings --chain cuda+arena"
+        said = self.on_lamina(flags, self.program, "overrun", status=1).stderr
         self.assertIn("overrun: a write at offset 1000", said)
 
 
