@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <lamina/block.hpp>
 #include <numeric>
 #include <utility>
 
@@ -172,7 +173,7 @@ class Scan {
     if (site.stack != 0) return history.keeping.lasts_until(moment_, kLeastRepeats);
     // A size may be new in each step, so the job's other blocks must show what it gives back.
     if (freed_by_age_.at_least(moment_ - history.keeping.first) > history.live / 2) return false;
-    const uint64_t kept = live_ - std::min(live_, history.live_before_keeping);
+    const uint64_t kept = excess(live_, history.live_before_keeping);
     return history.keeping.lasts_until(moment_, kLeastRepeatsWithoutStack) &&
            history.keeping.is_steady() &&
            (freed_ - history.freed_before_keeping) / kLeastFreedPerKeptByte >= kept;

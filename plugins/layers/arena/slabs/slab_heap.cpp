@@ -221,12 +221,12 @@ lamina_status_t SlabHeap::evict(Patience patience, const StreamHeap* own, uint64
 lamina_status_t SlabHeap::avoid_new_peak(Miss& miss, uint64_t slab_size) {
   const Slab::Kind kind = policy_.kind_for(miss.size);
   std::unique_lock lock(lock_);
-  const uint64_t excess = policy_.excess_with(slab_size, kind);
+  const uint64_t surplus = policy_.excess_with(slab_size, kind);
   const bool is_tight = policy_.is_tight();
   const bool must_be_idle = frees_block_ && !is_tight;
-  const bool is_deferred = policy_.defer_eviction(must_be_idle && excess != 0 ? stream_count_ : 0);
+  const bool is_deferred = policy_.defer_eviction(must_be_idle && surplus != 0 ? stream_count_ : 0);
   lock.unlock();
-  if (excess == 0 || is_deferred || miss.capturing || idle_.empty()) return LAMINA_OK;
+  if (surplus == 0 || is_deferred || miss.capturing || idle_.empty()) return LAMINA_OK;
   // Such a free waits for every stream. If another has work, that may be a collective which waits
   // for a rank that waits for this one. So with room to spare, the heap grows instead. A grace
   // period says that there are streams which Lamina cannot ask.
@@ -237,7 +237,7 @@ lamina_status_t SlabHeap::avoid_new_peak(Miss& miss, uint64_t slab_size) {
   }
   // In a grace period even the stream's own slabs await the whole device.
   const Patience patience = has_grace && !is_tight ? Patience::kNone : Patience::kOwnStream;
-  for (uint64_t freed = 0; freed < excess;) {
+  for (uint64_t freed = 0; freed < surplus;) {
     const uint64_t freed_before = freed;
     const lamina_status_t status = evict(patience, &miss.own, freed);
     if (status != LAMINA_OK) return status == LAMINA_NOT_FOUND ? LAMINA_OK : status;
