@@ -196,7 +196,7 @@ class CudaProgram(ProgramTest):
 
 
 class IreeTest(ProgramTest):
-    input_sizes = frozenset({96 * 256 * 4, 256 * 256 * 4})
+    batch_size, weights_size = 96 * 256 * 4, 256 * 256 * 4
 
     def command(self, device, target):
         """Without a network, LAMINA_IREE names a folder with iree-run-module and layers.vmfb."""
@@ -228,7 +228,7 @@ class IreeOnRocm(IreeTest):
             IREE_HIP_DYLIB_PATH=f"file:{HIP.resolve()}",
         )
         self.assertIn("96x256xf32=", result.stdout)
-        self.assertLessEqual(self.input_sizes, set(self.allocations("job.csv")))
+        self.assertLessEqual({self.batch_size, self.weights_size}, set(self.allocations("job.csv")))
 
 
 class IreeOnCuda(IreeTest):
@@ -239,5 +239,5 @@ class IreeOnCuda(IreeTest):
         expected = (self.folder / "alone.bin").read_bytes()
         self.assertTrue(any(expected))
         self.assertEqual((self.folder / "lamina.bin").read_bytes(), expected)
-        self.assertLessEqual(self.input_sizes, set(self.allocations("job.csv")))
-        self.assertGreater(len(self.allocations("job.csv")), len(self.input_sizes))
+        # One block for each layer's result. IREE puts the inputs in managed memory, the vendor's.
+        self.assertEqual(self.allocations("job.csv"), [self.batch_size] * 2)
