@@ -16,10 +16,12 @@ template <class Record, uint32_t Capacity>
 class InternTable {
  public:
   uint32_t find(uint64_t key) const {
-    for (uint32_t slot = first_slot(key);; slot = (slot + 1) % kSlots) {
-      const uint32_t number = std::atomic_ref(slots_[slot]).load(std::memory_order_acquire);
-      if (number == 0 || (*this)[number].key == key) return number;
-    }
+    const std::atomic_ref cached(cache_[first_slot(key) % kCacheSize]);
+    uint32_t number = cached.load(std::memory_order_acquire);
+    if (number != 0 && (*this)[number].key == key) return number;
+    number = search(key);
+    if (number != 0) cached.store(number, std::memory_order_release);
+    return number;
   }
 
   // If two threads add one key, both get the number of the first. Returns 0 when full.
@@ -42,14 +44,25 @@ class InternTable {
   // Half stay empty, so every search ends.
   static constexpr uint32_t kSlots = 2 * Capacity;
   static_assert(std::has_single_bit(kSlots));
+  // The slots that a job uses lie on a page each, so reading one mostly misses the TLB. A small
+  // cache of the latest answers stays in it.
+  static constexpr uint32_t kCacheSize = std::min(kSlots / 2, 1024U);
 
   static uint32_t first_slot(uint64_t key) {
     return static_cast<uint32_t>(key * 0x9E3779B97F4A7C15 >> (64 - std::countr_zero(kSlots)));
   }
 
+  uint32_t search(uint64_t key) const {
+    for (uint32_t slot = first_slot(key);; slot = (slot + 1) % kSlots) {
+      const uint32_t number = std::atomic_ref(slots_[slot]).load(std::memory_order_acquire);
+      if (number == 0 || (*this)[number].key == key) return number;
+    }
+  }
+
   uint32_t count() const { return std::atomic_ref(count_).load(std::memory_order_relaxed); }
 
   mutable uint32_t count_;
+  mutable std::array<uint32_t, kCacheSize> cache_;
   mutable std::array<uint32_t, kSlots> slots_;
   std::array<Record, Capacity> records_;
 };

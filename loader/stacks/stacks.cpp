@@ -65,9 +65,10 @@ uint32_t keep_name(const char* name) {
   return static_cast<uint32_t>(offset);
 }
 
+// The costly mixing does not depend on the caller's key, so it overlaps from frame to frame.
 uint64_t call_key(uint64_t caller_key, uint64_t frame_key) {
-  const uint64_t mixed = (caller_key + frame_key) * 0xD6E8FEB86659FD93;
-  return mixed ^ mixed >> 32;
+  const uint64_t mixed = frame_key * 0xD6E8FEB86659FD93;
+  return caller_key * 5 + (mixed ^ mixed >> 32);
 }
 
 uint64_t key_of(lamina_stack_t stack) { return stack == LAMINA_NO_STACK ? 1 : calls[stack].key; }

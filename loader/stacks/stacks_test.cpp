@@ -112,7 +112,9 @@ TEST(InternTable, RefusesNewKeysWhenFullAndKeepsTheOld) {
   loader::InternTable<Record, 4> table{};
   for (uint32_t key = 1; key <= 4; ++key) EXPECT_EQ(table.add({key * uint64_t{10}}), key);
   EXPECT_EQ(table.add({50}), 0U);
-  EXPECT_EQ(table.find(50), 0U);
+  for (uint32_t key = 1; key <= 4; ++key) EXPECT_EQ(table.find(key * uint64_t{10}), key);
+  // Some of these share a place in the cache with a key that was just found.
+  for (uint64_t key = 50; key < 100; ++key) EXPECT_EQ(table.find(key), 0U);
   EXPECT_EQ(table.find(30), 3U);
 }
 

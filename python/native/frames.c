@@ -75,7 +75,7 @@ static uint64_t hash_of(PyObject* text) {
 static uint64_t identity_of(const PyCodeObject* code) {
   const uint64_t address = mix(0, (uintptr_t)code);
 #if PY_VERSION_HEX >= 0x030C0000
-  return mix(address, code->co_version);
+  return address + ((uint64_t)code->co_version << 32);
 #else
   // Generated code, such as a notebook's cells, may differ in nothing but the text of its file
   // name.
