@@ -181,8 +181,16 @@ def serving_on_threads(stream_for: Callable[[int], Any]) -> Pass:
                 text = random_text(model, shapes.randint(1, 4), shapes.randint(64, 1500))
                 model(text).logits[:, -1].argmax(-1).cpu()
 
-    threads = ThreadPoolExecutor(8)
-    return lambda: 8 * len(list(threads.map(serve, range(8))))
+    # Each thread keeps its shapes and its stream from pass to pass, because PyTorch's attention
+    # plans and workspaces belong to a thread. In one pool, no pass would be warm.
+    threads = [ThreadPoolExecutor(1) for _ in range(8)]
+
+    def run() -> int:
+        for served in [thread.submit(serve, number) for number, thread in enumerate(threads)]:
+            served.result()
+        return 8 * len(threads)
+
+    return run
 
 
 def llm_serve_8threads() -> Pass:
