@@ -12,6 +12,9 @@ function drawChains(trace) {
   const outcome = (chain) => chain.fits ? "fits" : make("span", { className: "bad" },
     chain.failed_allocations === 0 ? "too large" :
       `${formatCount(chain.failed_allocations)}${chain.gave_up ? "+" : ""} failed`);
+  // The footprint is from a replay with room to spare, so it may exceed what the job could get.
+  const help = (chain) => !chain.fits_where_it_ran_out ? "no" :
+    chain.peak_footprint_bytes > verdict.room_bytes ? "yes, by holding less" : "yes";
 
   const columns = [
     ["Chain", (chain, index) => make("span", {}, swatch(chainColor(index)),
@@ -28,7 +31,7 @@ function drawChains(trace) {
     columns.push([`In ${formatSize(report.capacity_bytes)}`, outcome]);
   }
   if (trace.chains.some((chain) => chain.fits_where_it_ran_out !== null)) {
-    columns.push(["Would have helped", (chain) => chain.fits_where_it_ran_out ? "yes" : "no"]);
+    columns.push(["Would have helped", help]);
   }
   if (trace.chains.some((chain) => chain.peak_spilled_bytes > 0)) {
     columns.push(["Spilled", (chain) => formatSize(chain.peak_spilled_bytes)]);

@@ -110,6 +110,15 @@ class PageTest(CommandTest):
         self.assertEqual(seen["event_labels"], ["0", "1"])
         self.assertEqual(seen["idle_widths"][0], 0)
 
+    def test_a_chain_that_fits_only_under_pressure_says_so(self):
+        job = Recording()
+        job.free(job.allocate(7 * GIB))
+        job.refuse(8 * GIB, 2 * GIB)
+        chains = ("--chain", "host+arena", "--chain", "host+caching")
+        _, arena, caching, *_ = self.browse(self.write(job.snapshot()), *chains)["chains"]
+        self.assertRegex(arena, r"yes$")
+        self.assertRegex(caching, r"15 GiB.*yes, by holding less$")
+
     def test_a_trace_with_no_events(self):
         self.assertEqual(self.browse(self.write(rmm_log()))["classes"], [])
 
