@@ -18,6 +18,12 @@ class Scene : public testing::TestWithParam<const char*> {
       chain.driver().allocate({.size = 4 * kKiB}, each).fill(0, each);
     }
     chain.synchronize();
+    // HIP's own thread may not yet have released all that the previous test used. It also runs
+    // host functions, so waiting for them lets it catch up. The first may overtake the release.
+    for (int round = 0; round < 2; ++round) {
+      sim::Hold(hip, stream.native()).release();
+      hip.synchronize(stream.native());
+    }
     free_at_start_ = hip.reported_free_bytes();
   }
   void TearDown() override { EXPECT_EQ(hip.take_last_error(), sim::hipSuccess); }
