@@ -92,11 +92,16 @@ function(lamina_add_check name)
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;LABELS;ENVIRONMENT")
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
-  # Clang 14's leak checker crashes on the thread-local storage of libraries opened with dlopen.
-  set(environment ASAN_OPTIONS=intercept_tls_get_addr=0 LAMINA_PLUGIN_PATH=${LAMINA_TEST_PLUGIN_DIR}
+  set(environment LAMINA_PLUGIN_PATH=${LAMINA_TEST_PLUGIN_DIR}
                   LAMINA_HIP_LIBRARY=${LAMINA_SIMULATOR} ${arg_ENVIRONMENT})
+  # Clang 14's sanitizers guess the bounds of a dlopened library's thread-local storage from the
+  # heap bytes before it, and now and then crash on the guess. They see that storage through
+  # malloc anyway. The option is appended, so that a check's own options cannot replace it.
+  set(sanitizer_options ASAN_OPTIONS TSAN_OPTIONS)
+  list(TRANSFORM sanitizer_options APPEND =path_list_append:intercept_tls_get_addr=0)
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "${environment}" LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 600)
+    ENVIRONMENT "${environment}" ENVIRONMENT_MODIFICATION "${sanitizer_options}"
+    LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
 # For a program that uses GoogleTest. Optimising it would triple its compile time and gain nothing.
