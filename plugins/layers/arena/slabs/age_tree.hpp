@@ -25,6 +25,7 @@ class AgeTree {
   Range* find(uint64_t size) const {
     if (largest(root_) < size) return nullptr;
     for (Range* node = root_;;) {
+      prefetch_children(node);
       if (largest(node->links.left) >= size) {
         node = node->links.left;
       } else if (node->size >= size) {
@@ -45,7 +46,17 @@ class AgeTree {
     if (one->links.birth == other->links.birth) return one->offset < other->offset;
     return one->links.birth < other->links.birth;
   }
+  // A large heap's tree outgrows the processor's cache, and the way down cannot be predicted.
+  // Fetching both children overlaps the cache miss with the mispredicted branch.
+  static void prefetch_children(const Range* node) {
+    for (const Range* child : {node->links.left, node->links.right}) {
+      if (child == nullptr) continue;
+      __builtin_prefetch(&child->size);
+      __builtin_prefetch(&child->links.birth);
+    }
+  }
   static Range*& toward(Range* node, const Range* range) {
+    prefetch_children(node);
     return precedes(range, node) ? node->links.left : node->links.right;
   }
 
