@@ -12,6 +12,8 @@ namespace {
 
 constexpr uint64_t kLargestBlock = 512 * kMiB;
 constexpr int kTurns = 20'000;
+// Heaps are compared at the same age. A younger one is still growing, and calls the driver more.
+constexpr size_t kWarmUpTurnsPerBlock = 64;
 
 // Each turn frees a block at random, and allocates one of another size on any stream.
 double ns_per_call(const std::string& spec, uint64_t live_bytes, size_t stream_count) {
@@ -27,7 +29,8 @@ double ns_per_call(const std::string& spec, uint64_t live_bytes, size_t stream_c
     block = chain.allocate_block({.size = 1 + random() % kLargestBlock}, stream);
   };
   for (size_t index = 0; index < live.size(); ++index) replace(index);
-  for (int turn = 0; turn < kTurns; ++turn) replace(random() % live.size());
+  const size_t warm_up_turns = std::max<size_t>(kTurns, kWarmUpTurnsPerBlock * live.size());
+  for (size_t turn = 0; turn < warm_up_turns; ++turn) replace(random() % live.size());
 
   const Stopwatch watch;
   for (int turn = 0; turn < kTurns; ++turn) replace(random() % live.size());
