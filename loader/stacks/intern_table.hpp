@@ -16,11 +16,15 @@ template <class Record, uint32_t Capacity>
 class InternTable {
  public:
   uint32_t find(uint64_t key) const {
-    const std::atomic_ref cached(cache_[first_slot(key) % kCacheSize]);
-    uint32_t number = cached.load(std::memory_order_acquire);
-    if (number != 0 && (*this)[number].key == key) return number;
-    number = search(key);
-    if (number != 0) cached.store(number, std::memory_order_release);
+    const uint64_t hash = hash_of(key);
+    const std::atomic_ref cached(cache_[hash >> (64 - kCacheBits)]);
+    const uint64_t tag = hash << kCacheBits & ~kNumberMask;
+    const uint64_t entry = cached.load(std::memory_order_acquire);
+    if (entry != 0 && (entry & ~kNumberMask) == tag) {
+      return static_cast<uint32_t>(entry & kNumberMask);
+    }
+    const uint32_t number = search(key);
+    if (number != 0) cached.store(tag | number, std::memory_order_release);
     return number;
   }
 
@@ -44,12 +48,16 @@ class InternTable {
   // Half stay empty, so every search ends.
   static constexpr uint32_t kSlots = 2 * Capacity;
   static_assert(std::has_single_bit(kSlots));
-  // The slots that a job uses lie on a page each, so reading one mostly misses the TLB. A small
-  // cache of the latest answers stays in it.
-  static constexpr uint32_t kCacheSize = std::min(kSlots / 2, 1024U);
+  // The slots and records that a job uses lie far apart, so reading one mostly misses the TLB. A
+  // small cache of the latest answers stays in it. An entry holds the number and, so that a hit
+  // reads no record, the next bits of the key's hash. With the entry's place, that is over 50 bits.
+  static constexpr int kCacheBits = 10;
+  static constexpr uint64_t kNumberMask = std::bit_ceil(uint64_t{Capacity} + 1) - 1;
+  static_assert(std::countl_zero(kNumberMask) + kCacheBits > 50);
 
+  static uint64_t hash_of(uint64_t key) { return key * 0x9E3779B97F4A7C15; }
   static uint32_t first_slot(uint64_t key) {
-    return static_cast<uint32_t>(key * 0x9E3779B97F4A7C15 >> (64 - std::countr_zero(kSlots)));
+    return static_cast<uint32_t>(hash_of(key) >> (64 - std::countr_zero(kSlots)));
   }
 
   uint32_t search(uint64_t key) const {
@@ -62,7 +70,7 @@ class InternTable {
   uint32_t count() const { return std::atomic_ref(count_).load(std::memory_order_relaxed); }
 
   mutable uint32_t count_;
-  mutable std::array<uint32_t, kCacheSize> cache_;
+  mutable std::array<uint64_t, 1U << kCacheBits> cache_;
   mutable std::array<uint32_t, kSlots> slots_;
   std::array<Record, Capacity> records_;
 };

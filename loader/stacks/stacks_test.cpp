@@ -114,7 +114,7 @@ TEST(InternTable, RefusesNewKeysWhenFullAndKeepsTheOld) {
   EXPECT_EQ(table.add({50}), 0U);
   for (uint32_t key = 1; key <= 4; ++key) EXPECT_EQ(table.find(key * uint64_t{10}), key);
   // Some of these share a place in the cache with a key that was just found.
-  for (uint64_t key = 50; key < 100; ++key) EXPECT_EQ(table.find(key), 0U);
+  for (uint64_t key = 50; key < 5000; ++key) ASSERT_EQ(table.find(key), 0U) << key;
   EXPECT_EQ(table.find(30), 3U);
 }
 

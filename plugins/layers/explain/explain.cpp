@@ -4,6 +4,7 @@
 // that its request reaches first, so a pool's blocks count, and the slabs beneath them do not.
 #include <pthread.h>
 
+#include <atomic>
 #include <filesystem>
 #include <lamina/plugin.hpp>
 #include <set>
@@ -14,6 +15,8 @@ namespace lamina::explain {
 namespace {
 
 constexpr uint32_t kNativeFrames = 24;
+// The driver's held bytes are read again once requests add up to this part of them.
+constexpr uint64_t kHeldBytesDivisor = 256;
 
 class Explain;
 
@@ -96,11 +99,8 @@ class Explain {
     if (status != LAMINA_OK) {
       refused_stream_ = number;
     } else if (is_recorded(out)) {
-      // A history that lacks memory must not fail the job.
-      guard([&] {
-        process_.history.allocated(key_of(out), event(out.device_address, request.size, number),
-                                   driver_.statistics().device.held_bytes);
-      });
+      note_held_if_due(request.size);
+      process_.history.allocated(key_of(out), event(out.device_address, request.size, number));
     }
     return status;
   }
@@ -108,9 +108,7 @@ class Explain {
   lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream) {
     const Call call;
     if (is_recorded(block)) {
-      guard([&] {
-        process_.history.freed(key_of(block), driver_number_, block.span.size, call.is_nested());
-      });
+      process_.history.freed(key_of(block), driver_number_, block.span.size, call.is_nested());
     }
     return upstream_.free(block, stream);
   }
@@ -127,6 +125,22 @@ class Explain {
   }
 
  private:
+  // Returns what the driver holds.
+  uint64_t note_held() {
+    const lamina_counters_t counters = driver_.statistics().device;
+    // A history that lacks memory must not fail the job.
+    guard([&] { process_.history.note_held(driver_number_, counters); });
+    return counters.held_bytes;
+  }
+
+  // Asking the driver takes its locks, which is too slow for every small request. Threads that
+  // race here may lose a request's bytes, which only puts the next reading off.
+  void note_held_if_due(uint64_t request_bytes) {
+    uint64_t left = excess(bytes_until_reading_.load(std::memory_order_relaxed), request_bytes);
+    if (left == 0) left = note_held() / kHeldBytesDivisor;
+    bytes_until_reading_.store(left, std::memory_order_relaxed);
+  }
+
   BlockKey key_of(const lamina_block_t& block) const {
     return {this, block.span.handle, block.span.offset};
   }
@@ -140,7 +154,7 @@ class Explain {
     Refusal refusal{.figures = *figures,
                     .request = event(0, figures->request_bytes, refused_stream_),
                     .device = device_,
-                    .held_bytes = driver_.statistics().device.held_bytes};
+                    .held_bytes = note_held()};
     {
       const std::lock_guard lock(process_.mutex);
       for (const Explain* layer : process_.layers) {
@@ -166,6 +180,7 @@ class Explain {
   std::string folder_;
   uint16_t driver_number_ = 0;
   uint32_t pool_number_ = 0;
+  std::atomic<uint64_t> bytes_until_reading_{0};
 };
 
 constexpr std::array kOptions = {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <lamina/block.hpp>
+#include <lamina/error.hpp>
 #include <mutex>
+#include <span>
 #include <utility>
 
 namespace lamina::explain {
@@ -24,39 +26,64 @@ void History::append(const Event& event) {
   ++event_count_;
 }
 
-void History::note_held(uint16_t driver, uint64_t held_bytes) {
-  const uint64_t before = std::exchange(drivers_[driver].held_bytes, held_bytes);
-  if (before != held_bytes) append({.size = before, .driver = driver, .action = Action::kReserve});
+void History::apply(const Pending& call) {
+  const Event& event = call.event;
+  if (event.action == Action::kAllocate) {
+    if (live_.size() < kMostLiveBlocks) return append(live_[call.key] = event);
+    drivers_[event.driver].untracked_bytes += event.size;
+  } else if (const auto found = live_.find(call.key); found != live_.end()) {
+    found->second.action = Action::kFree;
+    append(found->second);
+    live_.erase(found);
+  } else if (!call.is_nested) {
+    uint64_t& untracked = drivers_[event.driver].untracked_bytes;
+    untracked = excess(untracked, event.size);
+  }
 }
 
-void History::allocated(const BlockKey& key, const Event& event, uint64_t held_bytes) {
+void History::apply_pending() {
+  for (const Pending& call : std::span(pending_).first(std::exchange(pending_count_, 0))) {
+    // A history that lacks memory must not fail the job.
+    guard([&] { apply(call); });
+  }
+}
+
+void History::defer(const Pending& call) {
+  pending_[pending_count_++] = call;
+  if (pending_count_ == pending_.size()) [[unlikely]] {
+    apply_pending();
+  }
+}
+
+void History::allocated(const BlockKey& key, Event event) {
   const std::lock_guard lock(lock_);
   ++allocation_count_;
-  note_held(event.driver, held_bytes);
-  if (live_.size() == kMostLiveBlocks) {
-    drivers_[event.driver].untracked_bytes += event.size;
-    return;
-  }
-  Event& block = live_[key] = event;
-  if (block.address == 0) block.address = kFirstStandIn + allocation_count_;
-  append(block);
+  if (event.address == 0) event.address = kFirstStandIn + allocation_count_;
+  defer({key, event});
 }
 
 void History::freed(const BlockKey& key, uint16_t driver, uint64_t size, bool is_nested) {
   const std::lock_guard lock(lock_);
-  if (const auto found = live_.find(key); found != live_.end()) {
-    found->second.action = Action::kFree;
-    append(found->second);
-    live_.erase(found);
-  } else if (!is_nested) {
-    uint64_t& untracked = drivers_[driver].untracked_bytes;
-    untracked = excess(untracked, size);
-  }
+  defer({key, {.size = size, .driver = driver, .action = Action::kFree}, is_nested});
+}
+
+void History::note_held(uint16_t driver, const lamina_counters_t& counters) {
+  const std::lock_guard lock(lock_);
+  Driver& known = drivers_[driver];
+  const auto change_to = [&](uint64_t held_bytes) {
+    if (held_bytes == known.held_bytes) return;
+    apply_pending();
+    append({.size = known.held_bytes, .driver = driver, .action = Action::kReserve});
+    known.held_bytes = held_bytes;
+  };
+  if (known.peak_held_bytes != counters.peak_held_bytes) change_to(counters.peak_held_bytes);
+  known.peak_held_bytes = counters.peak_held_bytes;
+  change_to(counters.held_bytes);
 }
 
 void History::refused(Refusal& refusal) {
   const std::lock_guard lock(lock_);
-  note_held(refusal.request.driver, refusal.held_bytes);
+  apply_pending();
   refusal.events_before = event_count_;
   refusal.allocations_before = allocation_count_;
 }

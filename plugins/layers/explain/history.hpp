@@ -4,6 +4,7 @@
 #include <lamina/exhaustion.h>
 #include <lamina/stacks.h>
 
+#include <array>
 #include <lamina/lock.hpp>
 #include <map>
 #include <optional>
@@ -61,10 +62,11 @@ struct BlockKey {
 
 class History {
  public:
-  // `held_bytes` are the driver's, after the allocation.
-  void allocated(const BlockKey& key, const Event& event, uint64_t held_bytes);
+  void allocated(const BlockKey& key, Event event);
   // A block that is not known is one past the limit, unless it `is_nested` in another layer's call.
   void freed(const BlockKey& key, uint16_t driver, uint64_t size, bool is_nested);
+  // A peak that the driver reached since the last call is recorded too.
+  void note_held(uint16_t driver, const lamina_counters_t& counters);
   // Fills in the refusal's place in the history.
   void refused(Refusal& refusal);
 
@@ -78,16 +80,30 @@ class History {
   };
   struct Driver {
     uint64_t held_bytes = 0;
+    uint64_t peak_held_bytes = 0;
     uint64_t untracked_bytes = 0;
   };
 
+  // A call that is not in the ring or among the live blocks yet. A job's own work evicts those
+  // from the processor's cache between allocations, so calls are applied many at a time.
+  struct Pending {
+    BlockKey key;
+    Event event;
+    bool is_nested;
+  };
+
+  // These need the lock.
+  void defer(const Pending& call);
+  void apply_pending();
+  void apply(const Pending& call);
   void append(const Event& event);
-  void note_held(uint16_t driver, uint64_t held_bytes);
 
   mutable SpinLock lock_;
+  uint64_t allocation_count_ = 0;
+  size_t pending_count_ = 0;
+  std::array<Pending, 256> pending_{};
   std::vector<Event> ring_;
   uint64_t event_count_ = 0;
-  uint64_t allocation_count_ = 0;
   std::unordered_map<BlockKey, Event, Hash> live_;
   std::map<uint16_t, Driver> drivers_;
 };

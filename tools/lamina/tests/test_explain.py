@@ -1,5 +1,6 @@
 """The report that a program leaves when it runs out of memory with LAMINA_EXPLAIN set."""
 
+import itertools
 import os
 import pickle
 import subprocess
@@ -60,6 +61,15 @@ class ExplainTest(CommandTest):
                 self.assert_has(self.trace, allocations=1, needed_bytes=1280 * MIB)
                 for file in self.folder.iterdir():
                     file.unlink()
+
+    def test_small_blocks_raise_the_reserved_bytes_in_small_steps_to_the_exact_peak(self):
+        self.run_job("earlier-peak", "host+limit:1gib")
+        self.assert_has(self.trace, allocations=8192, recorded_peak_reserved_bytes=512 * MIB)
+        (history,) = pickle.loads(self.snapshot.read_bytes())["device_traces"]
+        reserved = [entry["addr"] for entry in history if entry["action"] == "snapshot"]
+        for before, after in itertools.pairwise(reserved):
+            self.assertLessEqual(after, before + before // 256 + 64 * 1024)
+        self.assertEqual(reserved[-1], 0)
 
     def test_a_job_that_retries_leaves_one_report_of_its_last_refusal(self):
         self.assertEqual(self.run_job("retry")["request_bytes"], 2 * GIB + 1)
