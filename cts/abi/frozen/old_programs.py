@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 import unittest
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -80,6 +80,18 @@ def excused(release: Path, part: str) -> list[str]:
     return [line.split()[1] for line in lines if line.startswith(f"{part} ")]
 
 
+def version_of(release: Path) -> list[int]:
+    return [int(part) for part in release.name.split(".")]
+
+
+def available(release: Path, listed: list[str], has: Callable[[str], bool]) -> list[str]:
+    """Only an older release may lack a listed name, so a misspelt one cannot go unnoticed."""
+    missing = [name for name in listed if not has(name)]
+    if missing and release == max(release.parent.iterdir(), key=version_of):
+        sys.exit(f"The newest release has nothing for {', '.join(missing)}.")
+    return [name for name in listed if name not in missing]
+
+
 def check_native(release: Path, work: Path, build: Path) -> None:
     source, old = unpack(release, work), work / "build"
     library = build / "lib/liblamina.so"
@@ -89,20 +101,23 @@ def check_native(release: Path, work: Path, build: Path) -> None:
     options = ["-DLAMINA_BUILD_TESTS=OFF", "-DLAMINA_BUILD_TOOLS=OFF", "-DCMAKE_BUILD_TYPE=None"]
     run("cmake", "-S", source, "-B", old, "-G", "Ninja", *options)
     targets = re.findall(r"^(\w+): phony", run("ninja", "-C", old, "-t", "targets", "all"), re.M)
-    plugins = [name for name in PLUGINS if f"lamina_plugin_{name}" in targets]
-    samples = [sample for sample in SAMPLES if sample[0] in targets]
+    plugins = available(release, PLUGINS, lambda name: f"lamina_plugin_{name}" in targets)
+    programs = available(release, [name for name, *_ in SAMPLES], lambda name: name in targets)
+    samples = [sample for sample in SAMPLES if sample[0] in programs]
     if not plugins or not samples:
         sys.exit("The release's build has none of the plugins, or none of the samples.")
     libraries = [f"lamina_plugin_{name}" for name in plugins]
-    run("ninja", "-C", old, "-j2", *libraries, *{name for name, *_ in samples})
+    run("ninja", "-C", old, "-j2", *libraries, *set(programs))
 
     for name, *arguments in samples:
         run(old / "bin" / name, *(word.format(library=library) for word in arguments))
     paths = {name: next(old.glob(f"lib/*/lamina-{name}.so")) for name in plugins}
     only = "--gtest_filter=-" + ":".join(excused(release, "native"))
-    for chain in CHAINS:
-        if paths.keys() >= set(re.findall(r"{(\w+)}", chain)):
-            run(build / "bin/lamina-cts", "--chain", chain.format(**paths), "--gtest_brief=1", only)
+    chains = available(
+        release, CHAINS, lambda chain: paths.keys() >= set(re.findall(r"{(\w+)}", chain))
+    )
+    for chain in chains:
+        run(build / "bin/lamina-cts", "--chain", chain.format(**paths), "--gtest_brief=1", only)
 
 
 def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -116,7 +131,8 @@ def check_command(release: Path, work: Path, build: Path) -> None:
     os.environ["LAMINA_COMMAND"] = str(build / "bin/lamina")
     # Its tests compare whole sets of JSON keys and capabilities, to which later releases may add.
     unittest.TestCase.assertSetEqual = unittest.TestCase.assertGreaterEqual  # type: ignore[assignment,method-assign]
-    modules = [f"test_{name}" for name in COMMAND_TESTS if (tests / f"test_{name}.py").exists()]
+    names = available(release, COMMAND_TESTS, lambda name: (tests / f"test_{name}.py").exists())
+    modules = [f"test_{name}" for name in names]
     everything = cases(unittest.defaultTestLoader.loadTestsFromNames(modules))
     left_out = excused(release, "command")
     suite = unittest.TestSuite(test for test in everything if test.id() not in left_out)
