@@ -8,63 +8,52 @@
 #include <utility>
 
 namespace lamina::explain {
-namespace {
 
-// Blocks without an address get a made-up one from this number up, where no process or device has
-// memory.
-constexpr uint64_t kFirstStandIn = uint64_t{1} << 60;
-
-}  // namespace
-
-void History::append(const Event& event) {
-  if (ring_.size() == kMostEvents) {
-    ring_[event_count_ % kMostEvents] = event;
-  } else {
+Event& History::append(const Event& event) {
+  const size_t place = event_count_ % kMostEvents;
+  if (place == ring_.size()) [[unlikely]] {
     ring_.reserve(kMostEvents);
-    ring_.push_back(event);
+    ring_.emplace_back();
   }
   ++event_count_;
+  return ring_[place] = event;
 }
 
-void History::apply(const Pending& call) {
-  const Event& event = call.event;
-  if (event.action == Action::kAllocate) {
-    if (live_.size() < kMostLiveBlocks) return append(live_[call.key] = event);
-    drivers_[event.driver].untracked_bytes += event.size;
-  } else if (const auto found = live_.find(call.key); found != live_.end()) {
-    found->second.action = Action::kFree;
-    append(found->second);
+void History::apply_allocation(const Pending& call, Young& young) {
+  if (live_.size() + young.count == kMostLiveBlocks) {
+    drivers_[call.event.driver].untracked_bytes += call.event.size;
+    return;
+  }
+  append(call.event);
+  young.calls[young.count++] = &call;
+}
+
+void History::apply_free(const Pending& call, Young& young) {
+  for (size_t index = young.count; index-- > 0;) {
+    if (young.calls[index]->key != call.key) continue;
+    append(young.calls[index]->event).action = Action::kFree;
+    young.calls[index] = young.calls[--young.count];
+    return;
+  }
+  if (const auto found = live_.find(call.key); found != live_.end()) {
+    append(found->second).action = Action::kFree;
     live_.erase(found);
   } else if (!call.is_nested) {
-    uint64_t& untracked = drivers_[event.driver].untracked_bytes;
-    untracked = excess(untracked, event.size);
+    uint64_t& untracked = drivers_[call.event.driver].untracked_bytes;
+    untracked = excess(untracked, call.event.size);
   }
 }
 
+// A history that lacks memory must not fail the job, so it loses the event instead.
 void History::apply_pending() {
+  Young young;
   for (const Pending& call : std::span(pending_).first(std::exchange(pending_count_, 0))) {
-    // A history that lacks memory must not fail the job.
-    guard([&] { apply(call); });
+    const bool is_free = call.event.action == Action::kFree;
+    guard([&] { is_free ? apply_free(call, young) : apply_allocation(call, young); });
   }
-}
-
-void History::defer(const Pending& call) {
-  pending_[pending_count_++] = call;
-  if (pending_count_ == pending_.size()) [[unlikely]] {
-    apply_pending();
+  for (const Pending* call : std::span(young.calls).first(young.count)) {
+    guard([&] { live_[call->key] = call->event; });
   }
-}
-
-void History::allocated(const BlockKey& key, Event event) {
-  const std::lock_guard lock(lock_);
-  ++allocation_count_;
-  if (event.address == 0) event.address = kFirstStandIn + allocation_count_;
-  defer({key, event});
-}
-
-void History::freed(const BlockKey& key, uint16_t driver, uint64_t size, bool is_nested) {
-  const std::lock_guard lock(lock_);
-  defer({key, {.size = size, .driver = driver, .action = Action::kFree}, is_nested});
 }
 
 void History::note_held(uint16_t driver, const lamina_counters_t& counters) {

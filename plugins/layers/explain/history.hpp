@@ -7,6 +7,7 @@
 #include <array>
 #include <lamina/lock.hpp>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -62,9 +63,24 @@ struct BlockKey {
 
 class History {
  public:
-  void allocated(const BlockKey& key, Event event);
+  void allocated(const BlockKey& key, const Event& event) {
+    const std::lock_guard lock(lock_);
+    Pending& call = next_pending();
+    call.key = key;
+    call.event = event;
+    ++allocation_count_;
+    if (event.address == 0) call.event.address = kFirstStandIn + allocation_count_;
+  }
   // A block that is not known is one past the limit, unless it `is_nested` in another layer's call.
-  void freed(const BlockKey& key, uint16_t driver, uint64_t size, bool is_nested);
+  void freed(const BlockKey& key, uint16_t driver, uint64_t size, bool is_nested) {
+    const std::lock_guard lock(lock_);
+    Pending& call = next_pending();
+    call.key = key;
+    call.event.size = size;
+    call.event.driver = driver;
+    call.event.action = Action::kFree;
+    call.is_nested = is_nested;
+  }
   // A peak that the driver reached since the last call is recorded too.
   void note_held(uint16_t driver, const lamina_counters_t& counters);
   // Fills in the refusal's place in the history.
@@ -75,6 +91,11 @@ class History {
   std::optional<Window> window_up_to(const Refusal& refusal) const;
 
  private:
+  // Blocks without an address get a made-up one from this number up, where no process or device has
+  // memory.
+  static constexpr uint64_t kFirstStandIn = uint64_t{1} << 60;
+  static constexpr size_t kBatchSize = 256;
+
   struct Hash {
     size_t operator()(const BlockKey& key) const noexcept { return key.handle + key.offset; }
   };
@@ -92,16 +113,28 @@ class History {
     bool is_nested;
   };
 
+  // The batch's allocations that are still live. Most die within it, and never reach `live_`.
+  struct Young {
+    size_t count = 0;
+    std::array<const Pending*, kBatchSize> calls;
+  };
+
   // These need the lock.
-  void defer(const Pending& call);
+  Pending& next_pending() {
+    if (pending_count_ == kBatchSize) [[unlikely]] {
+      apply_pending();
+    }
+    return pending_[pending_count_++];
+  }
   void apply_pending();
-  void apply(const Pending& call);
-  void append(const Event& event);
+  void apply_allocation(const Pending& call, Young& young);
+  void apply_free(const Pending& call, Young& young);
+  Event& append(const Event& event);
 
   mutable SpinLock lock_;
   uint64_t allocation_count_ = 0;
   size_t pending_count_ = 0;
-  std::array<Pending, 256> pending_{};
+  std::array<Pending, kBatchSize> pending_{};
   std::vector<Event> ring_;
   uint64_t event_count_ = 0;
   std::unordered_map<BlockKey, Event, Hash> live_;

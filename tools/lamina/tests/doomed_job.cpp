@@ -1,6 +1,7 @@
 // Runs out of memory in the way that its argument names, and prints the error.
 #include <cstdio>
 #include <lamina/host.hpp>
+#include <random>
 #include <vector>
 
 using namespace lamina;
@@ -25,6 +26,20 @@ int main(int /*argc*/, char** argv) {
     std::vector<void*> blocks(8192);
     for (void*& block : blocks) block = lamina_malloc(64 * kKiB, 0, nullptr);
     for (void* block : blocks) lamina_free(block, 0, 0, nullptr);
+    lamina_malloc(2 * kGiB, 0, nullptr);
+  } else if (way == "churn") {
+    // Block N has N + 1 KiB, and the lower N is, the more often it is replaced.
+    std::vector<void*> blocks(400);
+    const auto replace = [&](size_t index) {
+      lamina_free(blocks[index], 0, 0, nullptr);
+      blocks[index] = lamina_malloc((index + 1) * kKiB, 0, nullptr);
+    };
+    for (size_t index = 0; index < blocks.size(); ++index) replace(index);
+    std::mt19937 random(1);
+    for (int turn = 0; turn < 5000; ++turn) {
+      const size_t bound = 1 + random() % blocks.size();
+      replace(random() % bound);
+    }
     lamina_malloc(2 * kGiB, 0, nullptr);
   } else {
     static const Chain* const pool =

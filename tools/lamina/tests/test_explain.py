@@ -71,6 +71,23 @@ class ExplainTest(CommandTest):
             self.assertLessEqual(after, before + before // 256 + 64 * 1024)
         self.assertEqual(reserved[-1], 0)
 
+    def test_each_free_matches_its_block_however_long_that_lived(self):
+        self.run_job("churn")
+        snapshot = pickle.loads(self.snapshot.read_bytes())
+        live, frees = {}, 0
+        for entry in snapshot["device_traces"][0]:
+            if entry["action"] == "alloc":
+                self.assertNotIn(entry["addr"], live)
+                live[entry["addr"]] = entry["size"]
+            elif entry["action"] == "free_completed":
+                self.assertEqual(live.pop(entry["addr"]), entry["size"])
+                frees += 1
+        self.assertEqual(frees, 5000)
+        self.assertEqual(sorted(live.values()), [kib * 1024 for kib in range(1, 401)])
+        blocks = [block for segment in snapshot["segments"] for block in segment["blocks"]]
+        active = [block for block in blocks if block["state"] == "active_allocated"]
+        self.assertEqual({block["address"]: block["size"] for block in active}, live)
+
     def test_a_job_that_retries_leaves_one_report_of_its_last_refusal(self):
         self.assertEqual(self.run_job("retry")["request_bytes"], 2 * GIB + 1)
         self.assertEqual(self.job.stderr.count("lamina: out of memory"), 2)
