@@ -12,7 +12,6 @@ add_executable(lamina-bench
 target_link_libraries(lamina-bench PRIVATE
   lamina::lamina lamina_traces CLI11::CLI11 fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(lamina-bench lamina_plugins)
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is slow to optimise
 
 # PyTorch is a peer only where Python has a CUDA build of it and the toolkit's headers are present.
 lamina_find_installed_torch(torch)

@@ -26,18 +26,15 @@ configure_file(page_assets.hpp.in page_assets.hpp @ONLY)
 
 add_subdirectory(run)
 
-# These run once and are mostly library templates, which take long to optimise.
-add_library(lamina_cli_text OBJECT info.cpp main.cpp page.cpp report_json.cpp)
-target_compile_options(lamina_cli_text PRIVATE -O0)
-target_include_directories(lamina_cli_text SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(lamina_cli_text PUBLIC
-  lamina::lamina lamina_run lamina_traces CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
-
+# No part is left unoptimised to save build time: the linker would then give its slow copies of the
+# standard library's templates to the trace readers too.
 add_executable(lamina_cli
-  address_map.cpp advice.cpp answer.cpp frames.cpp growth.cpp measure.cpp profile.cpp replay.cpp
-  report_text.cpp summary.cpp)
+  address_map.cpp advice.cpp answer.cpp frames.cpp growth.cpp info.cpp main.cpp measure.cpp page.cpp
+  profile.cpp replay.cpp report_json.cpp report_text.cpp summary.cpp)
 set_target_properties(lamina_cli PROPERTIES OUTPUT_NAME lamina)
-target_link_libraries(lamina_cli PRIVATE lamina_cli_text)
+target_include_directories(lamina_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(lamina_cli PRIVATE
+  lamina::lamina lamina_run lamina_traces CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 add_dependencies(lamina_cli lamina_plugins)
 install(TARGETS lamina_cli)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSES-THIRD-PARTY

@@ -1,6 +1,5 @@
 add_library(lamina_run STATIC environment.cpp program.cpp run.cpp supervisor.cpp)
 target_link_libraries(lamina_run PUBLIC lamina::lamina PRIVATE ${CMAKE_DL_LIBS})
-target_compile_options(lamina_run PRIVATE -O0)
 
 # Python's start-up module, from the folder of liblamina.so.
 if(SKBUILD)
