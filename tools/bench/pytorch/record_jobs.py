@@ -100,7 +100,8 @@ def main() -> None:
     parser.add_argument("name", choices=JOBS)
     parser.add_argument("out")
     arguments = parser.parse_args()
-    random.seed(1)
+    # Shapes are not all that is random: wav2vec also drops layers, which changes its peak.
+    transformers.set_seed(1)
     torch.set_default_device("cuda")
     torch.cuda.memory._record_memory_history(context=None)
     JOBS[arguments.name]()
