@@ -63,7 +63,7 @@ void refuse_other_kinds(std::string_view head) {
 
 void refuse_old_rmm_log(std::string_view head) {
   const auto is_old = [](const Header& header) {
-    return header.has({"event type"}) && header.has({"address"});
+    return header.has({"event type"}) && header.has({"device id"}) && header.has({"address"});
   };
   if (!find_header(head, is_old)) return;
   refuse(
@@ -95,12 +95,13 @@ Trace read_any(Input& input, const ReadOptions& options) {
   if (head.front() == '\x80') return read_snapshot(input, parse_pickle, options.device);
   refuse_other_kinds(head);
   if (starts_as_json(head.substr(start))) return read_snapshot(input, parse_json, options.device);
+  // Its columns Start, End and Size would pass for a MiniMalloc table.
+  refuse_old_rmm_log(head);
   if (auto trace = read_table(input, kNeededColumns)) return std::move(*trace);
   // JSON that starts with a comment, or is damaged.
   if (head[start] == '{' || head[start] == '[' || head[start] == '/') {
     return read_snapshot(input, parse_json, options.device);
   }
-  refuse_old_rmm_log(head);
   // A header that lacks one column gets its reader's message, which names it.
   if (auto trace = read_table(input, kNeededColumns - 1)) return std::move(*trace);
   const std::string_view line = head.substr(start, head.find_first_of("\r\n", start) - start);

@@ -157,8 +157,10 @@ TEST_F(TableTest, OtherFilesAreNamed) {
   expect_refused({"T\0h\0r\0e\0a\0d\0", 12}, "it is UTF-16");
   expect_refused(gzip("log.csv" + std::string(250, '\0') + "ustar\n" + kLog), "a tar archive");
   expect_refused("version https://git-lfs.github.com/spec/v1\nsize 9\n", "a Git LFS pointer");
-  expect_refused("Event Type,Device ID,Address,Stream,Size (bytes)\nAlloc,0,0xa,0,80\n",
-                 "a log of RMM's from 2019");
+  expect_refused(
+      "Event Type,Device ID,Address,Stream,Size (bytes),Free Memory,Total Memory,"
+      "Current Allocs,Start,End,Elapsed,Location\nAlloc,0,0xa,0,80,0,0,1,1.1,1.2,0.1,a.cu:7\n",
+      "a log of RMM's from 2019");
   expect_refused("\x89PNG\r\n", "it is not plain text");
   expect_refused(gzip(gzip(kLog)), "gzipped twice");
   std::string damaged = gzip(kLog);
