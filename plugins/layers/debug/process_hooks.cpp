@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <lamina/lock.hpp>
 #include <mutex>
 
@@ -29,6 +30,15 @@ void for_each_hook(Call call) {
   thread_in_hook = pthread_t{};
 }
 
+// Each chain registers this, and the newest, which runs first, serves them all.
+void announce_early_exit() {
+  static constinit std::atomic<bool> has_run{false};
+  if (has_run.exchange(true)) return;
+  for_each_hook([](const ProcessHooks& each) {
+    if (each.early_at_exit != nullptr) each.early_at_exit(each.user);
+  });
+}
+
 // This runs after the program's atexit handlers and static destructors, which may yet free blocks.
 [[gnu::destructor]] void announce_exit() {
   for_each_hook([](const ProcessHooks& each) { each.at_exit(each.user); });
@@ -36,8 +46,15 @@ void for_each_hook(Call call) {
 
 }  // namespace
 
-ProcessHooks::ProcessHooks(AtExit exit_function, OnFault fault_function, void* context)
-    : at_exit(exit_function), on_fault(fault_function), user(context), owner(getpid()) {
+ProcessHooks::ProcessHooks(AtExit early_exit_function, AtExit exit_function, OnFault fault_function,
+                           void* context)
+    : early_at_exit(early_exit_function),
+      at_exit(exit_function),
+      on_fault(fault_function),
+      user(context),
+      owner(getpid()) {
+  // This chain's runtime has started by now, so this runs before the handler that shuts it down.
+  if (early_at_exit != nullptr) std::atexit(&announce_early_exit);
   const std::lock_guard lock(hooks_lock);
   hooks.push(this);
   latest_owner = owner;

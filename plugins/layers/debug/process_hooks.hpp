@@ -13,7 +13,8 @@ struct ProcessHooks {
   using AtExit = void (*)(void* user);
   using OnFault = void (*)(void* user, uint64_t address);
 
-  ProcessHooks(AtExit exit_function, OnFault fault_function, void* context);
+  ProcessHooks(AtExit early_exit_function, AtExit exit_function, OnFault fault_function,
+               void* context);
   ProcessHooks(const ProcessHooks&) = delete;
   ProcessHooks& operator=(const ProcessHooks&) = delete;
   ~ProcessHooks();
@@ -21,6 +22,7 @@ struct ProcessHooks {
   // The handler for a driver's faults capability.
   static void announce_fault(uint64_t address);
 
+  AtExit early_at_exit;  // the driver still works then; may be NULL
   AtExit at_exit;  // the host's static destructors have run by then, and the driver may be gone
   OnFault on_fault;
   void* user;

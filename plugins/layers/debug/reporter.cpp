@@ -16,8 +16,8 @@ namespace {
 
 // One write, so that the findings of several processes do not mix.
 void append_to_findings_file(const char* message) {
-  const char* path = secure_getenv("LAMINA_FINDINGS_FILE");
-  if (path == nullptr || *path == '\0') return;
+  const char* path = findings_file();
+  if (path == nullptr) return;
   const int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
   if (file < 0 || write(file, message, std::strlen(message)) < 0) {
     std::fprintf(stderr, "lamina debug: cannot add a finding to %s: %s\n", path,
@@ -27,6 +27,11 @@ void append_to_findings_file(const char* message) {
 }
 
 }  // namespace
+
+const char* findings_file() {
+  const char* path = secure_getenv("LAMINA_FINDINGS_FILE");
+  return path != nullptr && *path != '\0' ? path : nullptr;
+}
 
 void Reporter::report_change(Record& record, size_t part, uint64_t offset) {
   if (!record.painted[part]) return;

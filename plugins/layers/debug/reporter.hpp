@@ -6,6 +6,9 @@
 
 namespace lamina::debug {
 
+// The file to which findings are also added, or NULL.
+const char* findings_file();
+
 class Reporter {
  public:
   using Handler = void (*)(void* user, const lamina_finding_t* finding);

@@ -27,6 +27,20 @@ TEST_F(DebugProcess, ReportsLeaksAtExitWithoutTheDriver) {
               "leak: nobody freed block #1 \\(777 bytes.*allocate_here.*3 more blocks");
 }
 
+TEST_F(DebugProcess, WithAFindingsFileEveryBlockIsCheckedAtExit) {
+  const auto overrun = [&] {
+    setenv("LAMINA_FINDINGS_FILE", "/dev/null", 1);
+    start();
+    poke(get(1000), 1000);
+    const lamina_block_t freed = get(2000);
+    put(freed);
+    poke(freed, 5);
+    std::exit(0);
+  };
+  EXPECT_EXIT(overrun(), testing::ExitedWithCode(0),
+              "overrun: a write at offset 1000 .*write after free: at offset 5 ");
+}
+
 TEST_F(DebugProcess, ReportsThePointerApisBadFrees) {
   if (driver_.allocate({.size = 1}).info().device_address == 0) {
     GTEST_SKIP() << "the driver has no addresses";
