@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 
 #include "chains.hpp"
@@ -180,6 +181,8 @@ int replay(const ReplayOptions& options) {
 }  // namespace
 
 int run_replay(const ReplayOptions& options) {
+  // A page that passes `ulimit -f` is then a failed write, which is reported and removed.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return replay(options);
   } catch (const std::bad_alloc&) {

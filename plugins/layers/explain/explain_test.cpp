@@ -82,6 +82,12 @@ TEST_F(ExplainLayer, AFileThatCannotBeWrittenFailsNothingAndLeavesNothing) {
   EXPECT_EQ(limited.allocate({.size = kMiB}).size(), kMiB);
 }
 
+TEST_F(ExplainLayer, APageThatTheReplayDiedOnIsRemoved) {
+  set_command(R"(if [ -n "$5" ]; then echo '<html' >"$5"; kill -9 $$; fi; echo The verdict.)");
+  EXPECT_THAT(refusal(chain()), AllOf(says("The verdict."), Not(says("Report:"))));
+  EXPECT_THAT(reports(), ElementsAre(snapshot()));
+}
+
 TEST_F(ExplainLayer, TheFileStopsGrowingHoweverLongTheJobRuns) {
   const Chain limited = chain();
   const auto size_after_more_work = [&] {

@@ -120,6 +120,8 @@ bool Reporter::save(Latest& latest) const {
 
 Explanation Reporter::explain(const Latest& latest) {
   std::optional<std::string> answer = replay({latest.snapshot_path, "--html", latest.page_path});
+  // A replay that was killed may have left a part of the page.
+  if (!answer || answer->empty()) unlink(latest.page_path.c_str());
   // A build may lack the page's chart library.
   if (answer && answer->empty()) answer = replay({latest.snapshot_path});
   std::string text = answer.value_or("");

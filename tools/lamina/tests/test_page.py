@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -129,6 +130,12 @@ class PageTest(CommandTest):
         trace = self.write(rmm_log(*allocations, *frees))
         seen = self.browse(trace, "--chain", "host+arena", "--chain", "host+arena:mode=slabs")
         self.assertIn("address0x", seen["map_tip"])
+
+    def test_no_part_of_a_page_is_left_if_the_file_cannot_grow(self):
+        limit = resource.RLIMIT_FSIZE, 4096
+        result = self.lamina("replay", SAMPLE, "--html", "page.html", status=2, limit=limit)
+        self.assertIn("File too large", result.stderr)
+        self.assertFalse((self.folder / "page.html").exists())
 
     def test_a_page_that_cannot_be_made_is_refused_first(self):
         self.assert_refused("No such file", "replay", SAMPLE, "--html", "nowhere/page.html")
