@@ -21,6 +21,13 @@ lamina_counters_t counters_of(const lamina_allocator_t& link, bool on_device) {
   return on_device ? statistics.device : statistics.host;
 }
 
+bool is_asleep(const lamina_allocator_t& link) {
+  const auto region = Upstream(&link).capability<lamina_region_table_t>();
+  lamina_region_info_t info{};
+  if (region) region->query(region.context, &info);
+  return info.asleep != 0;
+}
+
 // Counts all the chains on the driver, since graphs' pools are chains of their own.
 Shortage count_holdings(lamina_chain_t& chain, bool on_device) {
   Shortage shortage;
@@ -29,6 +36,8 @@ Shortage count_holdings(lamina_chain_t& chain, bool on_device) {
     const lamina_counters_t own = counters_of(link, on_device);
     if (link.upstream == nullptr) {
       shortage.held = own.held_bytes;
+    } else if (is_asleep(link)) {
+      return;  // what it shows as idle is off the device
     } else if (own.live_bytes == counters_of(*link.upstream, on_device).live_bytes) {
       return;  // it keeps nothing, so what it shows as idle is counted beneath it
     }

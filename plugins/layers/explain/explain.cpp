@@ -2,6 +2,7 @@
 //
 // Chains that are stacked on each other may each have this layer. A block is recorded by the one
 // that its request reaches first, so a pool's blocks count, and the slabs beneath them do not.
+#include <lamina/region.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -34,8 +35,9 @@ struct Process {
 
   History history;
   Reporter reporter{history};
+  std::atomic<bool> has_had_regions{false};
   std::mutex mutex;  // guards all that follows
-  std::set<const Explain*> layers;
+  std::set<Explain*> layers;
   uint16_t driver_count = 0;
   uint32_t pool_count = 0;
 };
@@ -72,6 +74,7 @@ class Explain {
       : upstream_(info),
         driver_(upstream_.driver()),
         held_pool_(upstream_.capability<lamina_hold_table_t>().context),
+        region_(upstream_.capability<lamina_region_table_t>()),
         device_(info.device),
         folder_(choose_folder(Options(info))) {
     const std::lock_guard lock(process_.mutex);
@@ -82,12 +85,15 @@ class Explain {
     if (driver_number_ == 0) driver_number_ = ++process_.driver_count;
     if (pool_number_ == 0 && held_pool_ != nullptr) pool_number_ = ++process_.pool_count;
     process_.layers.insert(this);
+    if (region_) process_.has_had_regions = true;
   }
   Explain(const Explain&) = delete;
   Explain& operator=(const Explain&) = delete;
   ~Explain() {
     const std::lock_guard lock(process_.mutex);
     process_.layers.erase(this);
+    if (upstream_.statistics().device.live_bytes == 0) return;
+    guard([&] { process_.history.forget(this); });
   }
 
   lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
@@ -100,7 +106,9 @@ class Explain {
       refused_stream_ = number;
     } else if (is_recorded(out)) {
       note_held_if_due(request.size);
-      process_.history.allocated(key_of(out), event(out.device_address, request.size, number));
+      Event allocation = event(out.device_address, request.size, number);
+      allocation.can_sleep = out.flags == 0;
+      process_.history.allocated(key_of(out), allocation);
     }
     return status;
   }
@@ -125,11 +133,28 @@ class Explain {
   }
 
  private:
+  // A region sleeps and wakes without a call to this layer, so each is asked.
+  void note_sleeping_regions() {
+    if (!process_.has_had_regions) return;
+    const std::lock_guard lock(process_.mutex);
+    for (Explain* layer : process_.layers) {
+      if (!layer->region_) continue;
+      lamina_region_info_t region{};
+      layer->region_->query(layer->region_.context, &region);
+      const bool is_asleep = region.asleep != 0;
+      if (std::exchange(layer->is_asleep_, is_asleep) == is_asleep) continue;
+      process_.history.note_sleep(layer, is_asleep);
+    }
+  }
+
   // Returns what the driver holds.
   uint64_t note_held() {
     const lamina_counters_t counters = driver_.statistics().device;
     // A history that lacks memory must not fail the job.
-    guard([&] { process_.history.note_held(driver_number_, counters); });
+    guard([&] {
+      note_sleeping_regions();
+      process_.history.note_held(driver_number_, counters);
+    });
     return counters.held_bytes;
   }
 
@@ -158,7 +183,7 @@ class Explain {
     {
       const std::lock_guard lock(process_.mutex);
       for (const Explain* layer : process_.layers) {
-        if (layer->driver_ != driver_ || layer->pool_number_ == 0) continue;
+        if (layer->driver_ != driver_ || layer->pool_number_ == 0 || layer->is_asleep_) continue;
         const lamina_counters_t pool = layer->upstream_.statistics().device;
         uint64_t& idle = refusal.idle_bytes_by_pool[layer->pool_number_];
         idle = std::max(idle, excess(pool.held_bytes, pool.live_bytes));
@@ -176,6 +201,8 @@ class Explain {
   Upstream upstream_;
   Upstream driver_;
   const void* held_pool_;  // tells the graphs' pools apart; NULL outside one
+  Capability<lamina_region_table_t> region_;
+  bool is_asleep_ = false;  // as the history has it; the process's mutex guards it
   uint32_t device_;
   std::string folder_;
   uint16_t driver_number_ = 0;

@@ -19,8 +19,13 @@ Event& History::append(const Event& event) {
   return ring_[place] = event;
 }
 
+void History::change(Event& block, Action action) {
+  if (std::exchange(block.action, action) != action) append(block);
+}
+
 void History::apply_allocation(const Pending& call, Young& young) {
-  if (live_.size() + young.count == kMostLiveBlocks) {
+  const size_t reserved = call.event.size < kLargeBlockBytes ? kPlacesForLargeBlocks : 0;
+  if (live_.size() + young.count + reserved >= kMostLiveBlocks) {
     drivers_[call.event.driver].untracked_bytes += call.event.size;
     return;
   }
@@ -36,7 +41,7 @@ void History::apply_free(const Pending& call, Young& young) {
     return;
   }
   if (const auto found = live_.find(call.key); found != live_.end()) {
-    append(found->second).action = Action::kFree;
+    change(found->second, Action::kFree);
     live_.erase(found);
   } else if (!call.is_nested) {
     uint64_t& untracked = drivers_[call.event.driver].untracked_bytes;
@@ -70,9 +75,28 @@ void History::note_held(uint16_t driver, const lamina_counters_t& counters) {
   change_to(counters.held_bytes);
 }
 
+void History::note_sleep(const void* layer, bool is_asleep) {
+  const std::lock_guard lock(lock_);
+  apply_pending();
+  for (auto& [key, block] : live_) {
+    if (key.layer != layer || !block.can_sleep) continue;
+    change(block, is_asleep ? Action::kFree : Action::kAllocate);
+  }
+}
+
+void History::forget(const void* layer) {
+  const std::lock_guard lock(lock_);
+  apply_pending();
+  for (auto& [key, block] : live_) {
+    if (key.layer == layer) change(block, Action::kFree);
+  }
+  std::erase_if(live_, [&](const auto& entry) { return entry.first.layer == layer; });
+}
+
 void History::refused(Refusal& refusal) {
   const std::lock_guard lock(lock_);
   apply_pending();
+  refusal.untracked_bytes = drivers_[refusal.request.driver].untracked_bytes;
   refusal.events_before = event_count_;
   refusal.allocations_before = allocation_count_;
 }
@@ -88,10 +112,10 @@ std::optional<Window> History::window_up_to(const Refusal& refusal) const {
   const uint64_t oldest = event_count_ - ring_.size();
   if (refusal.events_before < oldest) return std::nullopt;
 
-  Window window{.untracked_bytes = drivers_.at(driver).untracked_bytes};
+  Window window;
   window.live.reserve(live_.size());
   for (const auto& [key, block] : live_) {
-    if (block.driver == driver) window.live.push_back(block);
+    if (block.driver == driver && block.action != Action::kFree) window.live.push_back(block);
   }
   // Winds the live blocks back to the refusal. Most later events are a dying job's frees.
   for (uint64_t number = event_count_; number-- > refusal.events_before;) {

@@ -5,6 +5,7 @@
 #include <lamina/stacks.h>
 
 #include <array>
+#include <lamina/block.hpp>
 #include <lamina/lock.hpp>
 #include <map>
 #include <mutex>
@@ -17,6 +18,9 @@ namespace lamina::explain {
 // With the loader's stacks and a report's copy, these take about 50 MiB.
 inline constexpr size_t kMostEvents = size_t{1} << 18;
 inline constexpr size_t kMostLiveBlocks = 150'000;
+// The last places are kept for large blocks, so that many small ones cannot hide them.
+inline constexpr size_t kPlacesForLargeBlocks = 30'000;
+inline constexpr uint64_t kLargeBlockBytes = kMiB;
 
 enum class Action : uint8_t {
   kAllocate,
@@ -24,7 +28,7 @@ enum class Action : uint8_t {
   kReserve,  // the driver's held bytes changed; `size` is what they were
 };
 
-// A live block is kept as the event that made it.
+// A live block is kept as its latest event, which is a free while it sleeps.
 struct Event {
   uint64_t address = 0;
   uint64_t size = 0;
@@ -33,6 +37,7 @@ struct Event {
   uint16_t stream = 0;
   uint16_t driver = 0;
   Action action = Action::kAllocate;
+  bool can_sleep = false;  // if its chain has a region
 };
 
 // A refused request, and the state of its driver then.
@@ -42,6 +47,7 @@ struct Refusal {
   uint32_t device = 0;
   uint64_t held_bytes = 0;
   std::map<uint32_t, uint64_t> idle_bytes_by_pool;
+  uint64_t untracked_bytes = 0;  // live, in blocks past the limit
   uint64_t events_before = 0;
   uint64_t allocations_before = 0;
 };
@@ -50,7 +56,6 @@ struct Refusal {
 struct Window {
   std::vector<Event> events;
   std::vector<Event> live;
-  uint64_t untracked_bytes = 0;  // live, in blocks past the limit
 };
 
 struct BlockKey {
@@ -83,7 +88,11 @@ class History {
   }
   // A peak that the driver reached since the last call is recorded too.
   void note_held(uint16_t driver, const lamina_counters_t& counters);
-  // Fills in the refusal's place in the history.
+  // A sleeping block is off the device, so it shows as freed until it wakes.
+  void note_sleep(const void* layer, bool is_asleep);
+  // Frees the blocks that a destroyed chain still had.
+  void forget(const void* layer);
+  // Fills in the refusal's place in the history, and its untracked bytes.
   void refused(Refusal& refusal);
 
   uint64_t allocations_since(const Refusal& refusal) const;
@@ -129,6 +138,7 @@ class History {
   void apply_pending();
   void apply_allocation(const Pending& call, Young& young);
   void apply_free(const Pending& call, Young& young);
+  void change(Event& block, Action action);
   Event& append(const Event& event);
 
   mutable SpinLock lock_;

@@ -153,7 +153,7 @@ class SnapshotWriter {
       write_segment({.address = kFirstMadeUpAddress + listed, .size = size, .pool = pool}, state);
       listed += size;
     };
-    write_rest(window.untracked_bytes, 0, "active_allocated");
+    write_rest(refusal_.untracked_bytes, 0, "active_allocated");
     for (const auto& [pool, idle] : refusal_.idle_bytes_by_pool) write_rest(idle, pool, "inactive");
     write_rest(excess(refusal_.held_bytes, listed), 0, "inactive");
   }

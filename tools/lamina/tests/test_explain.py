@@ -97,3 +97,23 @@ class ExplainTest(CommandTest):
         self.assertEqual(verdict["live_bytes"], 64 * MIB + 160_000 * 256)
         self.assertIn("keep_a_block", verdict["holders"][0]["line"])
         self.assertLess(self.trace["allocations"], 1 << 18)
+
+    def test_small_blocks_past_the_limit_do_not_hide_a_leak_of_large_ones(self):
+        verdict = self.run_job("hidden-leak", command="true")
+        self.assertIn("keep_a_block", verdict["holders"][0]["line"])
+
+    def test_frees_after_the_refusal_do_not_change_the_report_that_is_made_at_exit(self):
+        verdict = self.run_job("retry-and-free", command="true")
+        self.assertEqual(verdict["live_bytes"], 160_000 * 256)
+
+    def test_a_sleeping_region_holds_nothing(self):
+        verdict = self.run_job("after-sleep")
+        self.assert_has(verdict, cause="growth", live_bytes=GIB, idle_bytes=0)
+        self.assertIn("holds 1 GiB, with 1 GiB live\n", self.job.stdout)
+
+    def test_a_region_that_woke_holds_its_blocks_again(self):
+        verdict = self.run_job("after-wake")
+        self.assert_has(verdict, cause="graph_pools", live_bytes=704 * MIB, idle_bytes=320 * MIB)
+
+    def test_a_destroyed_chain_holds_nothing(self):
+        self.assert_has(self.run_job("after-destruction"), cause="growth", live_bytes=GIB)
