@@ -107,7 +107,9 @@ void Device::correct_memory_info(size_t& free_bytes, size_t& total_bytes) {
   if (const std::lock_guard lock(mutex_); deferred_bytes_ != 0)
     live = excess(live, deferred_bytes_);
   free_bytes = std::min(free_bytes + excess(held_bytes(), live), total_bytes);
-  if (const auto limit = chain_.capability<lamina_budget_table_t>()) {
+  for (Chain link = chain_; link; link = link.upstream()) {
+    const auto limit = link.capability<lamina_budget_table_t>();
+    if (!limit) break;
     uint64_t budget = 0;
     uint64_t used = 0;
     limit->query(limit.context, &budget, &used);

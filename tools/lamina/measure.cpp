@@ -113,11 +113,14 @@ class Measurement {
   }
 
   bool passes_a_limit_of_the_chain(uint64_t size) const {
-    uint64_t allowed = UINT64_MAX;
-    uint64_t used = 0;
-    const auto budget = target_.chain().capability<lamina_budget_table_t>();
-    if (budget) budget->query(budget.context, &allowed, &used);
-    return used + size > allowed || size > target_.chain().heaps().front().max_allocation_size;
+    for (Chain link = target_.chain(); link; link = link.upstream()) {
+      uint64_t allowed = UINT64_MAX;
+      uint64_t used = 0;
+      const auto budget = link.capability<lamina_budget_table_t>();
+      if (budget) budget->query(budget.context, &allowed, &used);
+      if (used + size > allowed) return true;
+    }
+    return size > target_.chain().heaps().front().max_allocation_size;
   }
 
   void note_failure(Moment moment, uint64_t size, uint32_t stack) {

@@ -221,6 +221,12 @@ TEST_F(HipCalls, IdleMemoryIsFreeAndTheVendorCanHaveIt) {
   EXPECT_EQ(hipMemCreate(&page, kGiB, &properties, 0), hipErrorOutOfMemory);
 }
 
+TEST_F(HipCalls, TheTightestBudgetCapsTheFigures) {
+  use_chain("hip+limit:64mib+limit:1gib+arena");
+  plain(16 * kMiB);
+  EXPECT_EQ(reported_free(), 48 * kMiB);
+}
+
 TEST_F(HipCalls, ABudgetCapsTheFiguresAndGivesTheVendorsCode) {
   use_chain("hip+limit:64mib+arena");
   succeed(hipFree(plain(48 * kMiB)));

@@ -13,7 +13,7 @@ constexpr size_t kStreamsSeenPerNewStream = 8;
 Heap::Heap(Context& context, const lamina_heap_t& description)
     : context_(context),
       accounting_(context.accounting_for(description.memory_type)),
-      headroom_(context.upstream, description),
+      headroom_(context, description),
       quantum_(std::max(description.min_alignment, kLeastQuantum)),
       table_(context.memory) {}
 

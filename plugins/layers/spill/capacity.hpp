@@ -6,9 +6,11 @@
 #include <lamina/plugin.hpp>
 #include <optional>
 
+#include "common/budgets.hpp"
+
 namespace lamina::spill {
 
-// There are two limits: a budget beneath this layer, and the device's free memory. A limit's
+// There are two limits: the budgets beneath this layer, and the device's free memory. A limit's
 // ceiling is the most that it would let the driver hold. The capacity is less, by what the layers
 // beneath lose to fragmentation. A refusal shows that overhead. From then on the capacity follows
 // the ceiling, so a larger budget or another process's exit is noticed without running out again.
@@ -19,7 +21,7 @@ class Capacity {
  public:
   explicit Capacity(const lamina_create_info_t& info)
       : driver_(Upstream(info).driver()),
-        budget_(Upstream(info).capability<lamina_budget_table_t>()),
+        budgets_(info.self, info.host_allocator),
         device_(Upstream(info).capability<lamina_device_table_t>()) {}
 
   // UINT64_MAX until a request has been refused.
@@ -56,14 +58,11 @@ class Capacity {
   static constexpr uint64_t kUnusableRoom = 64 * kMiB;
 
   uint64_t room_left(Limit limit) const {
-    uint64_t total = 0;
-    if (uint64_t used = 0; limit == kBudget && budget_) {
-      budget_->query(budget_.context, &total, &used);
-      return std::min(excess(total, used), LAMINA_MAX_SIZE);
-    }
+    if (limit == kBudget) return std::min(budgets_.room(), LAMINA_MAX_SIZE);
     uint64_t free = 0;
-    const bool tells = limit == kDevice && device_ &&
-                       device_->query_memory(device_.context, &free, &total) == LAMINA_OK;
+    uint64_t total = 0;
+    const bool tells =
+        device_ && device_->query_memory(device_.context, &free, &total) == LAMINA_OK;
     return tells ? free : LAMINA_MAX_SIZE;
   }
 
@@ -79,7 +78,7 @@ class Capacity {
   }
 
   Upstream driver_;
-  Capability<lamina_budget_table_t> budget_;
+  Budgets budgets_;
   Capability<lamina_device_table_t> device_;
   // By limit: the most that its ceiling has exceeded the capacity.
   std::array<std::optional<uint64_t>, 2> overheads_;

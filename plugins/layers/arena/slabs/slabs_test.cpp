@@ -109,6 +109,13 @@ TEST_F(Slabs, NearTheCapLargeBlocksStopSharing) {
   EXPECT_EQ(try_cycle(900 * kMiB), LAMINA_OK);
 }
 
+TEST_F(Slabs, ALooserCapDoesNotHideTheOneBeneathIt) {
+  stack("limit:1gib+limit+arena:mode=slabs");
+  cycle({.size = 800 * kMiB});
+  const Buffer survivor = chain_.allocate({.size = 100 * kMiB});
+  EXPECT_EQ(try_cycle(900 * kMiB), LAMINA_OK);
+}
+
 // The other stream may be in a collective that waits for a rank which waits for this thread.
 TEST_F(Slabs, WithRoomToSpareTheHostNeverWaitsForAnotherStream) {
   const Stream collective = driver_.create_stream();
