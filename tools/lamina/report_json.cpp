@@ -118,6 +118,7 @@ Json file_to_json(const Report& report, const FileReport& file) {
           {"verdict", file.answer ? answer_to_json(*file.answer) : Json()},
           {"recorded_peak_reserved_bytes", or_null(trace.peak_reserved())},
           {"recorded_failures", trace.failures.size()},
+          {"survived_failures", trace.survived_failures()},
           {"first_recorded_failures", recorded_failures_to_json(trace)},
           {"warnings", trace.warnings},
           {"chains", chains},

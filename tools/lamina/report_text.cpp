@@ -70,7 +70,7 @@ bool print_answers(const Report& report) {
 }
 
 void print_survived_refusals(const Trace& trace) {
-  const size_t count = trace.failures.size() - (trace.fatal_failure() != nullptr ? 1 : 0);
+  const size_t count = trace.survived_failures();
   if (count == 0) return;
   fmt::print("  The job survived {}, which the replay leaves out:\n", counted(count, "refusal"));
   for (size_t i = 0; i < std::min(count, kRecordedFailuresShown); ++i) {
@@ -197,7 +197,9 @@ void print_text(const Report& report, bool only_the_answer) {
   }
   if (has_answer) fmt::print("\n{}\n", recommendation(report));
   if (report.default_chains && report.recommended) {
-    fmt::print("\nOn a GPU, write cuda or hip for host. On hip, arena defaults to mode=slabs.\n");
+    fmt::print(
+        "\nOn a GPU, write cuda or hip for host. On hip, arena defaults to mode=slabs.\n"
+        "PyTorch and CuPy on hip keep more: replay host+arena:mode=slabs,grace=trim to see it.\n");
   }
 }
 

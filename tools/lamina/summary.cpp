@@ -156,6 +156,10 @@ std::string recommendation(const Report& report) {
     compare_with(largest->peak_footprint, largest->spec);
   }
   text += '.';
+  if (best.min_capacity) {
+    text +=
+        fmt::format(" The least capacity that it runs in is {}.", format_size(*best.min_capacity));
+  }
   if (!about_as_small(best.peak_footprint, smallest->peak_footprint)) {
     text += fmt::format(" {} holds less, but makes {} frees to the driver, which stall a GPU.",
                         smallest->spec, smallest->driver_frees);

@@ -200,6 +200,14 @@ void Builder::judge_last_failure() {
   failure.is_fatal = failure.size != 0;
   failure.stream = stream_of(last_requester_, 0);
   holdings_.find_idle_memory(trace_, holders_, last_requester_, failure);
+
+  // An allocator frees what it can and tries again, and a log has a line for each try.
+  Moment frees_begin = failure.moment;
+  while (frees_begin > 0 && trace_.events[frees_begin - 1].is_free) --frees_begin;
+  for (auto earlier = trace_.failures.rbegin(); earlier != trace_.failures.rend(); ++earlier) {
+    if (earlier->size != failure.size || earlier->moment < frees_begin) break;
+    earlier->is_fatal = failure.is_fatal;
+  }
 }
 
 Trace Builder::finish() && {

@@ -72,7 +72,7 @@ function failurePanel(title, figures, ...rest) {
 }
 
 function drawFailures(trace) {
-  const survived = trace.recorded_failures - (trace.verdict?.recorded ? 1 : 0);
+  const survived = trace.survived_failures;
   const panels = trace.first_recorded_failures.slice(0, Math.min(survived, 1)).map((failure) =>
     failurePanel(`The job survived ${counted(survived, "refusal")}, ` +
       `the first after event ${formatCount(failure.after_event)}`,

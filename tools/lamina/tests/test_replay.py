@@ -176,6 +176,19 @@ class ReplayTest(CommandTest):
             self.replay(self.trace, "--chain", chain["chain"], "--capacity", least)
             self.replay(self.trace, "--chain", chain["chain"], "--capacity", least - MIB, status=1)
 
+    def test_the_least_capacity_is_part_of_the_answer(self):
+        trace = self.write(rmm_log(("allocate", 0xA, 100 * MIB)), "one-block")
+        answer = self.lamina("replay", trace, "--chain", "host", "--min-capacity", "--brief").stdout
+        self.assertIn("The least capacity that it runs in is 100 MiB.", answer)
+
+    def test_a_limit_without_a_size_changes_no_result(self):
+        for layers in ("arena:mode=slabs,grace=trim", "arena+spill:max=1tib"):
+            chains = ["--chain", f"host+{layers}", "--chain", f"host+limit+{layers}"]
+            capacity = "5gib" if "spill" in layers else "6800mib"
+            plain, limited = self.replay(SAMPLE, *chains, "--capacity", capacity)["chains"]
+            for key in ("failed_allocations", "peak_footprint_bytes", "peak_spilled_bytes"):
+                self.assertEqual(limited[key], plain[key], (layers, key))
+
     def test_several_files_give_one_table(self):
         other = self.write(rmm_log(("allocate", 0xA, 100 * MIB)), "other")
         found = self.replay(self.trace, other, "--chain", "host+caching")

@@ -107,6 +107,16 @@ class VerdictTest(CommandTest):
         failures = self.report["traces"][0]["first_recorded_failures"]
         self.assertEqual([failure["fatal"] for failure in failures], [False, True])
 
+    def test_earlier_tries_of_the_fatal_request_were_not_survived(self):
+        refusal = ("allocate failure", 0, GIB)
+        small, large = ("allocate", 0xA, MIB), ("allocate", 0xB00000, GIB)
+        log = self.write(rmm_log(small, refusal, large, refusal, ("free", 0xA, MIB), refusal))
+        trace = self.replay_one(log)
+        self.assert_has(trace, recorded_failures=3, survived_failures=1)
+        failures = trace["first_recorded_failures"]
+        self.assertEqual([failure["fatal"] for failure in failures], [False, True, True])
+        self.assertIn("survived 1 refusal", self.lamina("replay", log).stdout)
+
     def test_fragmentation_gets_a_chain_that_fits_where_the_job_ran_out(self):
         verdict = self.verdict(fragmented())
         self.assert_has(verdict, cause="fragmentation", room_bytes=9 * GIB)

@@ -1,6 +1,7 @@
 // A recording of allocations, in one form for every file format.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -48,7 +49,8 @@ struct RecordedFailure {
   std::optional<uint64_t> budget_bytes;
   std::optional<uint64_t> process_bytes;
   bool in_capture = false;
-  // The job did not go on after it. Only the last failure can be, and only then is the rest set.
+  // The job did not go on after it: it is the last failure, or an earlier try of that request.
+  // The rest is set only for the last.
   bool is_fatal = false;
   uint16_t stream = 0;
   uint64_t idle_in_pools = 0;
@@ -106,6 +108,10 @@ struct Trace {
   std::vector<uint32_t> live_at(Moment moment) const;
   std::optional<uint64_t> reserved_at(Moment moment) const;
   std::optional<uint64_t> peak_reserved() const;
+  // They come first among the failures.
+  size_t survived_failures() const {
+    return static_cast<size_t>(std::ranges::count(failures, false, &RecordedFailure::is_fatal));
+  }
   const RecordedFailure* fatal_failure() const {
     return !failures.empty() && failures.back().is_fatal ? &failures.back() : nullptr;
   }
