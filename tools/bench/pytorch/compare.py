@@ -25,7 +25,7 @@ from jobs import JOBS
 import lamina.torch
 
 USUAL_CONTENDERS = ("default", "expandable", "lamina")
-# Lamina as under `lamina run --explain`, and with the `debug` layer.
+# Lamina as under `lamina run --explain`, and as under `--fail-on-findings`.
 CONTENDERS = (*USUAL_CONTENDERS, "explain", "debug")
 ALL = JOBS | HABITS
 # Together they would not fit the card, or a user's first pass is often the only one.
@@ -49,7 +49,7 @@ def install(contender: str, chain: str | None) -> None:
     if contender == "expandable":
         torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
     elif contender == "debug":
-        lamina.torch.install(f"{chain or 'auto+limit+arena:overlap=true'}+debug")
+        lamina.torch.install(f"{chain or 'auto+arena'}+debug")
     elif contender != "default":
         if contender == "explain":
             os.environ["LAMINA_EXPLAIN"] = tempfile.gettempdir()
