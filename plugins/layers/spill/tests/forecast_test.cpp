@@ -123,6 +123,14 @@ TEST_F(SpillAhead, FollowsABudgetThatChanges) {
   }
 }
 
+TEST_F(SpillAhead, FollowsABudgetBeneathALooserOne) {
+  stack("limit:8mib+limit+spill");
+  warm_up();
+  const auto tighter = chain_.upstream().upstream().capability<lamina_budget_table_t>();
+  tighter->set(tighter.context, 9 * kMiB);
+  EXPECT_THAT(step().spilled_layers, ElementsAre(0, 1));
+}
+
 TEST_F(SpillAhead, AtTheCapAChosenBlockStaysOnTheDevice) {
   stack("limit:8mib+spill");
   warm_up();
