@@ -36,11 +36,10 @@ Shortage count_holdings(lamina_chain_t& chain, bool on_device) {
     const lamina_counters_t own = counters_of(link, on_device);
     if (link.upstream == nullptr) {
       shortage.held = own.held_bytes;
-    } else if (is_asleep(link)) {
-      return;  // what it shows as idle is off the device
     } else if (own.live_bytes == counters_of(*link.upstream, on_device).live_bytes) {
       return;  // it keeps nothing, so what it shows as idle is counted beneath it
     }
+    if (is_asleep(link)) return;  // what it shows as idle is off the device
     const uint64_t own_idle = excess(own.held_bytes, own.live_bytes);
     idle += own_idle;
     if (Upstream(&link).capability<lamina_hold_table_t>()) shortage.idle_in_pools += own_idle;
