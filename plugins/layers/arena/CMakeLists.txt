@@ -7,5 +7,5 @@ lamina_add_plugin(arena SOURCES
 target_include_directories(lamina_plugin_arena PRIVATE .)
 
 lamina_add_layer_test(arena DRIVERS hip SOURCES
-  arena_test.cpp grace_test.cpp hold_test.cpp waste_test.cpp pages/pages_test.cpp
-  slabs/slabs_test.cpp)
+  arena_test.cpp grace_test.cpp hold_test.cpp waste_test.cpp pages/moves_test.cpp
+  pages/pages_test.cpp slabs/slabs_test.cpp)

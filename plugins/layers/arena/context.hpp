@@ -28,12 +28,14 @@ class Transfers {
       const std::lock_guard lock(all_.mutex_);
       number_ = ++all_.last_number_;
       all_.open_.push(this);
+      ++all_.open_count_;
     }
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope() {
       const std::lock_guard lock(all_.mutex_);
       all_.open_.remove(this);
+      --all_.open_count_;
       all_.ended_.notify_all();
     }
 
@@ -43,6 +45,9 @@ class Transfers {
     uint64_t number_ = 0;
     Link<Scope> link_;
   };
+
+  // A thread has at most one open. Takes no lock.
+  size_t open_count() const { return open_count_.load(std::memory_order_relaxed); }
 
   // Returns once those that had begun have ended. The caller must have no scope of its own.
   void await() {
@@ -55,6 +60,7 @@ class Transfers {
   std::mutex mutex_;
   std::condition_variable ended_;
   List<Scope, &Scope::link_> open_;
+  std::atomic<size_t> open_count_{0};
   uint64_t last_number_ = 0;
 };
 

@@ -87,27 +87,40 @@ bool Backing::plan(const Place& place) {
   return true;
 }
 
-// The stream's own pages need no wait, and the longest idle is the least likely to be missed.
-Page* Backing::find_idle(unsigned first_bits, unsigned last_bits, PagedStream*& out_holder,
-                         std::unique_lock<SpinLock>& out_lock) {
+// The longest idle is the least likely to be missed. Needs the holder's lock.
+Page* Backing::oldest_idle(const PagedStream& holder, unsigned first_bits,
+                           unsigned last_bits) const {
+  for (unsigned bits = first_bits;; bits += first_bits < last_bits ? 1 : -1) {
+    Page* page = holder.idle.oldest(bits);
+    if (page != nullptr && attempt_.may_take(*page, holder)) return page;
+    if (bits == last_bits) return nullptr;
+  }
+}
+
+// The stream's own pages come first, since they need no wait. Among the first `donors_compared`
+// others, a larger page is better, and then one from a stream that has more to spare.
+Backing::IdlePage Backing::find_idle(unsigned first_bits, unsigned last_bits,
+                                     size_t donors_compared) {
+  const auto rank = [](const IdlePage& idle) {
+    return std::pair(idle.page->size(), idle.holder->idle.bytes());
+  };
+  IdlePage best;
   for (size_t next = 0; next <= attempt_.donors.size(); ++next) {
-    out_holder = next == 0 ? &attempt_.own : attempt_.donors[next - 1];
-    auto lock = lock_unless(*out_holder, &attempt_.own);
-    for (unsigned bits = first_bits;; bits += first_bits < last_bits ? 1 : -1) {
-      Page* page = out_holder->idle.oldest(bits);
-      if (page != nullptr && attempt_.may_take(*page, *out_holder)) {
-        out_lock = std::move(lock);
-        return page;
-      }
-      if (bits == last_bits) break;
-    }
-    // A donor that has nothing left is not worth another look.
-    if (next != 0 && out_holder->idle.bytes() == 0) {
+    if (best.page != nullptr && next > donors_compared) break;
+    PagedStream* holder = next == 0 ? &attempt_.own : attempt_.donors[next - 1];
+    // A donor may be listed twice, and its lock must not be taken again.
+    if (holder == best.holder) continue;
+    IdlePage found{nullptr, holder, lock_unless(*holder, &attempt_.own)};
+    found.page = oldest_idle(*holder, first_bits, last_bits);
+    if (found.page != nullptr) {
+      if (best.page == nullptr || rank(found) > rank(best)) best = std::move(found);
+    } else if (next != 0 && holder->idle.bytes() == 0) {
+      // A donor that has nothing left is not worth another look.
       attempt_.donors[--next] = attempt_.donors.back();
       attempt_.donors.pop_back();
     }
   }
-  return nullptr;
+  return best;
 }
 
 void Backing::fill(Gap gap, uint64_t room_end) {
@@ -124,18 +137,17 @@ void Backing::fill(Gap gap, uint64_t room_end) {
         attempt_.effort != Effort::kUsual || terms.held + new_bytes_ + new_size > terms.bound;
 
     reserve_more(steps_);
-    PagedStream* source = nullptr;
-    std::unique_lock<SpinLock> source_lock;
-    Page* page = nullptr;
+    IdlePage idle;
     if (!grows && !attempt_.context.settings.hold) {
       const unsigned fitting = bits_of(std::min(fit, terms.largest_idle));
-      page = find_idle(fitting, slot_bits, source, source_lock);
+      idle = find_idle(fitting, slot_bits, terms.donors_compared);
       const unsigned reaching = bits_of(std::max(room, fit));
-      if (page == nullptr && is_pressed && terms.mixes_sizes && reaching > fitting) {
-        page = find_idle(fitting + 1, reaching, source, source_lock);
+      if (idle.page == nullptr && is_pressed && terms.mixes_sizes && reaching > fitting) {
+        idle = find_idle(fitting + 1, reaching, /*donors_compared=*/0);
       }
     }
 
+    const auto& [page, source, source_lock] = idle;
     const uint64_t size = page != nullptr ? page->size() : new_size;
     for (uint64_t slot = gap.end; slot < offset + size; slot += range.slot_size()) {
       if (Mapping* in_the_way = range.mapping_at(slot)) retire(*in_the_way);
@@ -213,7 +225,7 @@ Range* Backing::commit(PagePolicy& policy) {
     remaps += step.kind == Step::Kind::kMove ? 1 : 0;
     transfers += step.kind == Step::Kind::kReorder ? 1 : 0;
   }
-  policy.note_moves(remaps, transfers);
+  policy.note_moves(remaps, transfers, attempt_.context.transfers.open_count());
   return std::exchange(block_, nullptr);
 }
 

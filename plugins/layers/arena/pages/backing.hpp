@@ -45,14 +45,19 @@ class Backing {
     uint64_t start;
     uint64_t end;
   };
+  struct IdlePage {
+    Page* page = nullptr;  // NULL for none
+    PagedStream* holder = nullptr;
+    std::unique_lock<SpinLock> lock;  // the holder's, unless that is the stream itself
+  };
 
   bool pin(Mapping& mapping);
   void retire(Mapping& mapping);
   uint64_t room_after(uint64_t offset, uint64_t limit) const;
   void fill(Gap gap, uint64_t room_end);
-  // Sets `out_holder` and leaves it locked, unless it is the stream's own.
-  Page* find_idle(unsigned first_bits, unsigned last_bits, PagedStream*& out_holder,
-                  std::unique_lock<SpinLock>& out_lock);
+  // Both try the sizes from `first_bits` to `last_bits`, upwards or downwards.
+  Page* oldest_idle(const PagedStream& holder, unsigned first_bits, unsigned last_bits) const;
+  IdlePage find_idle(unsigned first_bits, unsigned last_bits, size_t donors_compared);
   lamina_status_t map_runs();
   void roll_back();
 

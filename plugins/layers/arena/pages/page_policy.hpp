@@ -16,11 +16,12 @@ struct PageTerms {
   uint64_t largest;       // of new pages
   uint64_t largest_idle;  // of idle pages, unless the request is pressed
   bool mixes_sizes;
-  uint64_t held;         // when the request began
-  uint64_t ceiling;      // to hold more than this, idle pages that do not fit go back first
-  uint64_t good_enough;  // a best fit that lacks no more bytes than this is simply backed
-  uint64_t growth;       // bytes of new pages that are better than moving idle ones
-  uint64_t bound;        // past this many held bytes, an idle page of any size is better
+  uint64_t held;           // when the request began
+  uint64_t ceiling;        // to hold more than this, idle pages that do not fit go back first
+  uint64_t good_enough;    // a best fit that lacks no more bytes than this is simply backed
+  uint64_t growth;         // bytes of new pages that are better than moving idle ones
+  uint64_t bound;          // past this many held bytes, an idle page of any size is better
+  size_t donors_compared;  // other streams whose idle pages may be better than the stream's own
 };
 
 // The heap's lock protects it, except that `kind_for` reads only an atomic.
@@ -51,8 +52,9 @@ class PagePolicy {
     is_small_job_ = false;
     least_coarse_block_.store(kSmallBlock, std::memory_order_relaxed);
   }
-  void note_moves(size_t remaps, size_t transfers) {
-    debt_ += remaps * kRequestsPerRemap + transfers * kRequestsPerTransfer;
+  // The driver makes one move at a time, so each delays all the `threads` that need it just then.
+  void note_moves(size_t remaps, size_t transfers, size_t threads) {
+    debt_ += threads * (remaps * kRequestsPerRemap + transfers * kRequestsPerTransfer);
     debt_ = std::min(debt_, 2 * (kFreeRemaps + kRemapsToFullSlack) * kRequestsPerRemap);
   }
   void note_held(uint64_t held) { peak_held_ = std::max(peak_held_, held); }
@@ -82,6 +84,8 @@ class PagePolicy {
     terms.growth = excess(limit, held);
     terms.ceiling = std::max(terms.ceiling, limit);
     terms.good_enough = 0;
+    // A stream that keeps moving its own pages needs them all, so it is better off with another's.
+    terms.donors_compared = kDonorsComparedInDebt;
     return terms;
   }
 
@@ -102,6 +106,7 @@ class PagePolicy {
   // A burst of remaps, as when a job changes shape, is no reason to hold more memory from then on.
   static constexpr uint64_t kFreeRemaps = 1024;
   static constexpr uint64_t kRemapsToFullSlack = 4096;
+  static constexpr size_t kDonorsComparedInDebt = 8;
 
   // The driver's time goes by pages, whatever their size, so they are as large as the job can
   // afford: the peak of live bytes over one of these.
