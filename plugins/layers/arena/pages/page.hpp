@@ -15,6 +15,9 @@ struct AddressRange;
 struct Page;
 struct PagedStream;
 
+// A search gives up after this many streams, so that its cost does not grow with their number.
+inline constexpr size_t kDonorsToCompare = 8;
+
 // A page at an address. It outlives its blocks, as an alias of a page that may be in use elsewhere,
 // so that a layout which recurs needs no driver call.
 //

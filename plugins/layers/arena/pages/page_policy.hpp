@@ -85,7 +85,7 @@ class PagePolicy {
     terms.ceiling = std::max(terms.ceiling, limit);
     terms.good_enough = 0;
     // A stream that keeps moving its own pages needs them all, so it is better off with another's.
-    terms.donors_compared = kDonorsComparedInDebt;
+    terms.donors_compared = kDonorsToCompare;
     return terms;
   }
 
@@ -106,7 +106,6 @@ class PagePolicy {
   // A burst of remaps, as when a job changes shape, is no reason to hold more memory from then on.
   static constexpr uint64_t kFreeRemaps = 1024;
   static constexpr uint64_t kRemapsToFullSlack = 4096;
-  static constexpr size_t kDonorsComparedInDebt = 8;
 
   // The driver's time goes by pages, whatever their size, so they are as large as the job can
   // afford: the peak of live bytes over one of these.

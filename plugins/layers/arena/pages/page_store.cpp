@@ -3,8 +3,6 @@
 namespace lamina::arena {
 namespace {
 
-// A search gives up after this many streams, so that its cost does not grow with their number.
-constexpr size_t kDonorsToCompare = 8;
 // Pages and aliases go in batches, so that no lock is held for long.
 constexpr size_t kBatch = 64;
 constexpr size_t kMappingsPerPage = 4;

@@ -6,7 +6,6 @@ namespace {
 // Searches give up after this many, so that their cost does not grow with the heap.
 constexpr size_t kPlacesToCompare = 16;
 constexpr size_t kBlockersToSkip = 16;
-constexpr size_t kRangesToCompare = 8;
 
 // `held` is a second stream whose lock the caller has, or NULL.
 bool is_usable(const Attempt& attempt, const Mapping& mapping, const PagedStream* held) {
@@ -138,7 +137,7 @@ Place adopt_better_range(const Attempt& attempt, const Place& own_best) {
   PagedStream* chosen = nullptr;
   uint64_t least = own_best.free != nullptr ? own_best.lack : UINT64_MAX;
   for (PagedStream* donor :
-       std::span(attempt.donors).first(std::min(attempt.donors.size(), kRangesToCompare))) {
+       std::span(attempt.donors).first(std::min(attempt.donors.size(), kDonorsToCompare))) {
     const std::lock_guard lock(donor->lock);
     AddressRange* range = offered_by(*donor);
     if (range == nullptr) continue;
