@@ -171,7 +171,10 @@ class AddressTable {
     return {(static_cast<void>(Index), Shard(memory))...};
   }
 
-  Shard& shard_of(uint64_t start) { return shards_[hash_of(start) >> (64 - kShardBits)]; }
+  // With a subscript, GCC computes the shard's address again for each member that is used.
+  Shard& shard_of(uint64_t start) {
+    return *(shards_.data() + (hash_of(start) >> (64 - kShardBits)));
+  }
 
   std::array<Shard, kShards> shards_;
 };

@@ -63,11 +63,17 @@ class Error : public std::exception {
   std::string message_;
 };
 
+namespace detail {
+// Kept out of `check`, which is then small enough to be inlined.
+[[noreturn, gnu::noinline, gnu::visibility("hidden")]] inline void throw_last_error(
+    lamina_status_t status) {
+  throw Error(status, api().last_error());
+}
+}  // namespace detail
+
 // Turns the failure of a C call into an Error.
 inline void check(lamina_status_t status) {
-  if (status == LAMINA_OK) [[likely]]
-    return;
-  throw Error(status, api().last_error());
+  if (status != LAMINA_OK) detail::throw_last_error(status);
 }
 
 // Runs `body`, which returns a status or nothing, and turns its exceptions into a status.

@@ -24,22 +24,9 @@ class Arena {
 
   lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
                            lamina_block_t& out) {
-    const HeapEntry& entry = heaps_[request.heap];
-    if (request.flags != 0 || request.source != nullptr || request.alignment > kLargestAlignment)
-        [[unlikely]] {
-      if (holds() && request.flags == LAMINA_REQUEST_PLACED) {
-        entry.heap->allocate_at(request, stream, out);
-        return LAMINA_OK;
-      }
-      // What passes through goes back as soon as it is freed, so a holding arena pads instead.
-      if (!holds() || request.flags != 0 || request.source != nullptr) {
-        return pass_through_.allocate(request, stream, out);
-      }
-    }
-    const lamina_status_t status = entry.heap->allocate(request, stream, out);
-    // What is left may be too little for a whole page, and still enough for the request.
-    const bool may_fit = status == LAMINA_OUT_OF_MEMORY && entry.paged && !holds();
-    return may_fit ? pass_through_.allocate(request, stream, out) : status;
+    const bool served =
+        is_ordinary(request) && heaps_[request.heap].heap->allocate_warm(request, stream, out);
+    return served ? LAMINA_OK : allocate_slowly(request, stream, out);
   }
 
   lamina_status_t free(const lamina_block_t& block, lamina_stream_t* stream) {
@@ -47,7 +34,8 @@ class Arena {
     if (record->segment == nullptr) [[unlikely]] {
       return pass_through_.free(record, stream);
     }
-    return Heap::free(static_cast<Range*>(record), block.span.size, stream);
+    Heap& heap = record->segment->owner->heap;
+    return heap.free(static_cast<Range*>(record), block.span.size, stream);
   }
 
   lamina_status_t trim(uint64_t target_bytes) {
@@ -80,6 +68,31 @@ class Arena {
   };
 
   bool holds() const { return context_.settings.hold; }
+
+  static bool is_ordinary(const lamina_request_t& request) {
+    return request.flags == 0 && request.source == nullptr &&
+           request.alignment <= kLargestAlignment;
+  }
+
+  // Not inlined, so that a warm call does not pay for it.
+  [[gnu::noinline]] lamina_status_t allocate_slowly(const lamina_request_t& request,
+                                                    lamina_stream_t* stream, lamina_block_t& out) {
+    const HeapEntry& entry = heaps_[request.heap];
+    if (!is_ordinary(request)) {
+      if (holds() && request.flags == LAMINA_REQUEST_PLACED) {
+        entry.heap->allocate_at(request, stream, out);
+        return LAMINA_OK;
+      }
+      // What passes through goes back as soon as it is freed, so a holding arena pads instead.
+      if (!holds() || request.flags != 0 || request.source != nullptr) {
+        return pass_through_.allocate(request, stream, out);
+      }
+    }
+    const lamina_status_t status = entry.heap->allocate_slowly(request, stream, out);
+    // What is left may be too little for a whole page, and still enough for the request.
+    const bool may_fit = status == LAMINA_OUT_OF_MEMORY && entry.paged && !holds();
+    return may_fit ? pass_through_.allocate(request, stream, out) : status;
+  }
 
   void add_heap(const lamina_heap_t& heap) {
     HeapEntry& entry = heaps_[heap_count_];

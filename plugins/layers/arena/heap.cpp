@@ -76,8 +76,8 @@ void Heap::count_and_hand_out(Range* range, const lamina_request_t& request, boo
   hand_out(range, request, unsettled, out);
 }
 
-lamina_status_t Heap::allocate_slowly(const lamina_request_t& request, uint64_t size,
-                                      lamina_stream_t* stream, lamina_block_t& out) {
+lamina_status_t Heap::allocate_slowly(const lamina_request_t& request, lamina_stream_t* stream,
+                                      lamina_block_t& out) {
   lamina_stream_t* waiter = context_.settings.overlap ? LAMINA_HOST_STREAM : stream;
   if (const auto status = api().collect_frees(context_.self, waiter)) return status;
   for (;;) {
@@ -85,7 +85,7 @@ lamina_status_t Heap::allocate_slowly(const lamina_request_t& request, uint64_t 
     const std::lock_guard slow_path(own.slow_path);
     if (own.stream != stream) continue;
     const OutsideCapture outside_capture(context_.self);
-    Miss miss{request, size, own, !outside_capture};
+    Miss miss{request, padded_size(request), own, !outside_capture};
     if (const auto status = serve(miss)) return status;
     count_and_hand_out(miss.range, request, !miss.grew, out);
     return LAMINA_OK;

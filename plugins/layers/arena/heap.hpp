@@ -27,47 +27,12 @@ class Heap {
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
 
-  lamina_status_t allocate(const lamina_request_t& request, lamina_stream_t* stream,
-                           lamina_block_t& out) {
-    uint64_t size = align_up(request.size, quantum_);
-    if (request.alignment > quantum_) [[unlikely]] {
-      // An even number of quanta, so that blocks which the frameworks align leave the next aligned.
-      size = align_up(size + request.alignment - quantum_, 2 * quantum_);
-    }
-    Range* range = nullptr;
-    bool unsettled = false;
-    if (StreamHeap* own = table_.find(stream)) [[likely]] {
-      const std::lock_guard lock(own->lock);
-      ++own->requests;
-      if (own->stream == stream) range = reuse(*own, size);
-      if (range != nullptr) unsettled = own->allocated(request.size, /*hit=*/true);
-    }
-    if (range == nullptr) [[unlikely]] {
-      return allocate_slowly(request, size, stream, out);
-    }
-    hand_out(range, request, unsettled, out);
-    return LAMINA_OK;
-  }
-
-  static lamina_status_t free(Range* range, uint64_t bytes, lamina_stream_t* stream) {
-    StreamHeap& owner = *range->segment->owner;
-    Heap& heap = owner.heap;
-    bool unsettled = false;
-    {
-      std::unique_lock lock(owner.lock);
-      unsettled = owner.freed(bytes);
-      if (stream != owner.stream) [[unlikely]] {
-        return heap.free_across_streams(range, stream, unsettled, std::move(lock));
-      }
-      // Marked under the lock, so that a later free never leaves an earlier fence.
-      heap.release_behind(range, api().fence_mark(stream));
-    }
-    if (unsettled) [[unlikely]] {
-      heap.accounting_.settle(owner);
-    }
-    return LAMINA_OK;
-  }
-
+  // The warm call. Returns false if the stream's free ranges cannot serve the request as they are.
+  virtual bool allocate_warm(const lamina_request_t& request, lamina_stream_t* stream,
+                             lamina_block_t& out) = 0;
+  lamina_status_t allocate_slowly(const lamina_request_t& request, lamina_stream_t* stream,
+                                  lamina_block_t& out);
+  virtual lamina_status_t free(Range* range, uint64_t bytes, lamina_stream_t* stream) = 0;
   // For LAMINA_REQUEST_PLACED. Throws if the place is not free.
   void allocate_at(const lamina_request_t& request, lamina_stream_t* stream, lamina_block_t& out);
   void walk(const Visitor& visitor);
@@ -92,6 +57,14 @@ class Heap {
 
   Heap(Context& context, const lamina_heap_t& description);
   ~Heap() = default;
+
+  // The bodies of `allocate_warm` and `free`. They are compiled once for each mode, so that a warm
+  // call runs as one function.
+  template <class Mode>
+  bool allocate_warm_as(const lamina_request_t& request, lamina_stream_t* stream,
+                        lamina_block_t& out);
+  template <class Mode>
+  lamina_status_t free_as(Range* range, uint64_t bytes, lamina_stream_t* stream);
 
   // These four need the lock of the stream that they are given, or of the segment's owner. The
   // first three cut a block only where that takes no driver call, and otherwise return NULL.
@@ -122,6 +95,13 @@ class Heap {
   size_t stream_count_ = 0;
 
  private:
+  uint64_t padded_size(const lamina_request_t& request) const {
+    const uint64_t size = align_up(request.size, quantum_);
+    if (request.alignment <= quantum_) [[likely]]
+      return size;
+    // An even number of quanta, so that blocks which the frameworks align leave the next aligned.
+    return align_up(size + request.alignment - quantum_, 2 * quantum_);
+  }
   // Needs no lock, since a live range stays where it is and its segment keeps its owner.
   [[gnu::always_inline]] void hand_out(Range* range, const lamina_request_t& request,
                                        bool unsettled, lamina_block_t& out) {
@@ -137,15 +117,14 @@ class Heap {
       accounting_.settle(*segment.owner);
     }
   }
+  template <class Mode = Heap>
   void release_behind(Range* range, lamina_fence_t fence) {
     if (fence.stream != nullptr) range->segment->owner->last_use = fence;
-    release(range, fence);
+    static_cast<Mode*>(this)->release(range, fence);
   }
 
   void count_and_hand_out(Range* range, const lamina_request_t& request, bool hit,
                           lamina_block_t& out);
-  lamina_status_t allocate_slowly(const lamina_request_t& request, uint64_t size,
-                                  lamina_stream_t* stream, lamina_block_t& out);
   lamina_status_t serve(Miss& miss);
   lamina_status_t borrow_range(Miss& miss);
   // Gives the range back and returns false if `stream` cannot be put behind its last users.
@@ -158,5 +137,39 @@ class Heap {
 
   StreamTable table_;
 };
+
+template <class Mode>
+bool Heap::allocate_warm_as(const lamina_request_t& request, lamina_stream_t* stream,
+                            lamina_block_t& out) {
+  StreamHeap* own = table_.find(stream);
+  if (own == nullptr) return false;
+  const uint64_t size = padded_size(request);
+  std::unique_lock lock(own->lock);
+  ++own->requests;
+  Range* range = own->stream == stream ? static_cast<Mode*>(this)->reuse(*own, size) : nullptr;
+  if (range == nullptr) [[unlikely]]
+    return false;
+  const bool unsettled = own->allocated(request.size, /*hit=*/true);
+  lock.unlock();
+  hand_out(range, request, unsettled, out);
+  return true;
+}
+
+template <class Mode>
+lamina_status_t Heap::free_as(Range* range, uint64_t bytes, lamina_stream_t* stream) {
+  StreamHeap& owner = *range->segment->owner;
+  std::unique_lock lock(owner.lock);
+  const bool unsettled = owner.freed(bytes);
+  if (stream != owner.stream) [[unlikely]] {
+    return free_across_streams(range, stream, unsettled, std::move(lock));
+  }
+  // Marked under the lock, so that a later free never leaves an earlier fence.
+  release_behind<Mode>(range, api().fence_mark(stream));
+  lock.unlock();
+  if (unsettled) [[unlikely]] {
+    accounting_.settle(owner);
+  }
+  return LAMINA_OK;
+}
 
 }  // namespace lamina::arena

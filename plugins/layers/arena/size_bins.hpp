@@ -23,7 +23,6 @@ class SizeBins {
     const unsigned bin = range->bin;
     heads_[bin] = right;
     occupied_[bin / 64] ^= uint64_t{right == nullptr} << (bin % 64);
-    occupied_words_ ^= unsigned{occupied_[bin / 64] == 0} << (bin / 64);
   }
 
   void resize(Range* range, uint64_t offset, uint64_t size) {
@@ -55,9 +54,10 @@ class SizeBins {
 
   // One of the largest, or NULL.
   Range* largest() const {
-    if (occupied_words_ == 0) return nullptr;
-    const auto word = static_cast<unsigned>(std::bit_width(occupied_words_)) - 1;
-    return heads_[word * 64 + static_cast<unsigned>(std::bit_width(occupied_[word])) - 1];
+    for (size_t word = occupied_.size(); word-- != 0;) {
+      if (occupied_[word] != 0) return heads_[word * 64 + std::bit_width(occupied_[word]) - 1];
+    }
+    return nullptr;
   }
 
   // Offers `take` each range of at least `size` bytes, roughly smallest first, until it returns
@@ -76,9 +76,10 @@ class SizeBins {
 
   // Sizes are at least 2^kStepBits, and below 2^63.
   static unsigned bin_of(uint64_t size) {
-    const unsigned power = 63 - static_cast<unsigned>(__builtin_clzll(size));
-    const auto step = static_cast<unsigned>(size >> (power - kStepBits)) & ((1U << kStepBits) - 1);
-    return power << kStepBits | step;
+    // The index of the highest bit. With a subtraction, GCC needs two more instructions.
+    const unsigned power = 63 ^ static_cast<unsigned>(__builtin_clzll(size));
+    const unsigned shift = power - kStepBits;
+    return (shift << kStepBits) + static_cast<unsigned>(size >> shift);
   }
 
   void insert(Range* range, unsigned bin) {
@@ -88,23 +89,19 @@ class SizeBins {
     if (heads_[bin] != nullptr) heads_[bin]->links.left = range;
     heads_[bin] = range;
     occupied_[bin / 64] |= uint64_t{1} << (bin % 64);
-    occupied_words_ |= 1U << (bin / 64);
   }
 
   Range* first_above(unsigned bin) const {
-    unsigned word = bin / 64;
+    size_t word = bin / 64;
     uint64_t bins = occupied_[word] & (~uint64_t{1} << (bin % 64));
-    if (bins == 0) {
-      const unsigned words = occupied_words_ & (~1U << word);
-      if (words == 0) return nullptr;
-      word = static_cast<unsigned>(std::countr_zero(words));
+    while (bins == 0) {
+      if (++word == occupied_.size()) return nullptr;
       bins = occupied_[word];
     }
     return heads_[word * 64 + static_cast<unsigned>(__builtin_ctzll(bins))];
   }
 
-  unsigned occupied_words_ = 0;
-  std::array<uint64_t, kBins / 64> occupied_{};
+  std::array<uint64_t, kBins / 64> occupied_{};  // a bit for each bin that has a range
   std::array<Range*, kBins> heads_{};
 };
 

@@ -20,6 +20,21 @@ lamina_request_t page_request(const lamina_heap_t& heap, uint32_t index,
           .source = pages.source};
 }
 
+// A range's slots, for the loops of a warm call. Unlike the range's members, its copies can stay in
+// registers while a loop writes to pages.
+class SlotView {
+ public:
+  explicit SlotView(const AddressRange& range)
+      : slots_(range.slots.data()), slot_bits_(range.slot_bits) {}
+
+  // `offset` must be below the range's `fresh_offset`.
+  Mapping* at(uint64_t offset) const { return slots_[offset >> slot_bits_]; }
+
+ private:
+  Mapping* const* slots_;
+  unsigned slot_bits_;
+};
+
 }  // namespace
 
 PagedHeap::PagedHeap(Context& context, const lamina_heap_t& description, uint32_t index,
@@ -41,6 +56,16 @@ PagedHeap::~PagedHeap() {
   }
 }
 
+[[gnu::flatten]] bool PagedHeap::allocate_warm(const lamina_request_t& request,
+                                               lamina_stream_t* stream, lamina_block_t& out) {
+  return allocate_warm_as<PagedHeap>(request, stream, out);
+}
+
+[[gnu::flatten]] lamina_status_t PagedHeap::free(Range* range, uint64_t bytes,
+                                                 lamina_stream_t* stream) {
+  return free_as<PagedHeap>(range, bytes, stream);
+}
+
 StreamHeap& PagedHeap::make_stream_heap() {
   reserve_more(stream_heaps_);
   return *stream_heaps_.emplace_back(make_owned<PagedStream>(context_.memory, *this));
@@ -49,26 +74,38 @@ StreamHeap& PagedHeap::make_stream_heap() {
 inline Range* PagedHeap::occupy(Range* block) {
   const AddressRange& range = range_of(block);
   PagedStream& owner = owner_of(range);
-  for (uint64_t offset = block->offset; offset < block->end();) {
-    Mapping* mapping = range.mapping_at(offset);
+  const SlotView slots(range);
+  const uint64_t end = block->end();
+  const uint64_t mapped_end = std::min(end, range.fresh_offset());
+  uint64_t offset = block->offset;
+  while (offset < mapped_end) {
+    Mapping* mapping = slots.at(offset);
     const bool is_ready =
         mapping != nullptr && mapping->state == Mapping::State::kReady &&
         (mapping->blocks != 0 || mapping->page->idle_on.load(std::memory_order_relaxed) == &owner);
-    if (!is_ready) [[unlikely]] {
-      for (uint64_t taken = block->offset; taken < offset; taken = mapping->end) {
-        mapping = range.mapping_at(taken);
-        if (--mapping->blocks == 0) store_.make_idle(*mapping->page, owner);
-      }
-      merge(owner.of(range.kind).free, block);
-      return nullptr;
-    }
+    if (!is_ready) [[unlikely]]
+      break;
     if (mapping->blocks++ == 0) owner.take(*mapping->page, Page::State::kBusy);
     offset = mapping->end;
   }
-  return block;
+  if (offset >= end) [[likely]]
+    return block;
+  vacate(block, offset);
+  return nullptr;
 }
 
-[[gnu::flatten]] Range* PagedHeap::reuse(StreamHeap& own, uint64_t size) {
+[[gnu::noinline]] void PagedHeap::vacate(Range* block, uint64_t counted_end) {
+  const AddressRange& range = range_of(block);
+  PagedStream& owner = owner_of(range);
+  for (uint64_t offset = block->offset; offset < counted_end;) {
+    Mapping& mapping = *range.mapping_at(offset);
+    if (--mapping.blocks == 0) store_.make_idle(*mapping.page, owner);
+    offset = mapping.end;
+  }
+  merge(owner.of(range.kind).free, block);
+}
+
+Range* PagedHeap::reuse(StreamHeap& own, uint64_t size) {
   SizeBins& bins = static_cast<PagedStream&>(own).of(policy_.kind_for(size)).free;
   Range* free = bins.find(size);
   return free != nullptr ? occupy(cut(bins, free, size)) : nullptr;
@@ -102,11 +139,12 @@ Range* PagedHeap::cut_anywhere(StreamHeap& owner, uint64_t size) {
   return nullptr;
 }
 
-[[gnu::flatten]] void PagedHeap::release(Range* block, lamina_fence_t fence) {
+void PagedHeap::release(Range* block, lamina_fence_t fence) {
   AddressRange& range = range_of(block);
   PagedStream& owner = owner_of(range);
-  for (uint64_t offset = block->offset; offset < block->end();) {
-    Mapping& mapping = *range.slots[offset >> range.slot_bits];
+  const SlotView slots(range);
+  for (uint64_t offset = block->offset, end = block->end(); offset < end;) {
+    Mapping& mapping = *slots.at(offset);
     if (fence.stream != nullptr) {
       // Field by field: GCC copies the whole struct through the stack, which stalls.
       mapping.last_use.stream = mapping.page->last_use.stream = fence.stream;

@@ -13,9 +13,14 @@ class PagedHeap final : public Heap {
             const lamina_pages_t& pages);
   ~PagedHeap();
 
+  bool allocate_warm(const lamina_request_t& request, lamina_stream_t* stream,
+                     lamina_block_t& out) override;
+  lamina_status_t free(Range* range, uint64_t bytes, lamina_stream_t* stream) override;
   lamina_status_t release_idle(uint64_t target_bytes) override;
 
  private:
+  friend class Heap;
+
   Range* reuse(StreamHeap& own, uint64_t size) override;
   Range* cut_anywhere(StreamHeap& owner, uint64_t size) override;
   Range* cut_exactly(Range* free, uint64_t offset, uint64_t size) override;
@@ -24,9 +29,11 @@ class PagedHeap final : public Heap {
   StreamHeap& make_stream_heap() override;
   void walk_frozen(const Visitor& visitor) const override;
 
-  // Counts a block that has just been cut on its mappings. If one is not ready, merges it again and
+  // Counts a block that has just been cut on its mappings. If one is not ready, vacates it and
   // returns NULL. Needs the owner's lock.
   Range* occupy(Range* block);
+  // Merges such a block again, and takes it off the mappings that lie before `counted_end`.
+  void vacate(Range* block, uint64_t counted_end);
 
   lamina_status_t attempt(Miss& miss, RangeKind kind, Effort effort);
   // These two need the heap's lock and the stream's own.

@@ -25,12 +25,22 @@ SlabHeap::~SlabHeap() {
   }
 }
 
+[[gnu::flatten]] bool SlabHeap::allocate_warm(const lamina_request_t& request,
+                                              lamina_stream_t* stream, lamina_block_t& out) {
+  return allocate_warm_as<SlabHeap>(request, stream, out);
+}
+
+[[gnu::flatten]] lamina_status_t SlabHeap::free(Range* range, uint64_t bytes,
+                                                lamina_stream_t* stream) {
+  return free_as<SlabHeap>(range, bytes, stream);
+}
+
 StreamHeap& SlabHeap::make_stream_heap() {
   reserve_more(stream_heaps_);
   return *stream_heaps_.emplace_back(make_owned<SlabStream>(context_.memory, *this));
 }
 
-[[gnu::flatten]] Range* SlabHeap::reuse(StreamHeap& own, uint64_t size) {
+Range* SlabHeap::reuse(StreamHeap& own, uint64_t size) {
   auto& indexes = static_cast<SlabStream&>(own);
   const Slab::Kind kind = policy_.kind_for(size);
   if (kind == Slab::Kind::kSmall) {
@@ -70,7 +80,7 @@ Range* SlabHeap::cut_exactly(Range* free, uint64_t offset, uint64_t size) {
   return with_index(slab_of(free), [&](auto& index) { return cut_at(index, free, offset, size); });
 }
 
-[[gnu::flatten]] void SlabHeap::release(Range* range, lamina_fence_t fence) {
+void SlabHeap::release(Range* range, lamina_fence_t fence) {
   Slab& slab = slab_of(range);
   if (fence.stream != nullptr) slab.last_use = fence;
   const Range* merged = with_index(slab, [&](auto& index) { return merge(index, range); });

@@ -15,9 +15,14 @@ class SlabHeap final : public Heap {
   SlabHeap(Context& context, const lamina_heap_t& description);
   ~SlabHeap();
 
+  bool allocate_warm(const lamina_request_t& request, lamina_stream_t* stream,
+                     lamina_block_t& out) override;
+  lamina_status_t free(Range* range, uint64_t bytes, lamina_stream_t* stream) override;
   lamina_status_t release_idle(uint64_t target_bytes) override;
 
  private:
+  friend class Heap;
+
   // Whose work the host may wait for, to give a slab back.
   enum class Patience : uint8_t { kNone, kOwnStream, kAnyStream };
 
