@@ -97,6 +97,17 @@ TEST_P(Hold, KeepsABlockOfAnyAlignment) {
   EXPECT_EQ(held(), before);
 }
 
+TEST_P(Hold, ReusesABlockOfAnyAlignment) {
+  const lamina_request_t request{.size = block_size(), .alignment = 4 * kMiB};
+  const lamina_block_t first = pool.allocate_block(request, stream.get());
+  free(first);
+  const uint64_t before = held();
+  const lamina_block_t second = pool.allocate_block(request, stream.get());
+  EXPECT_EQ(second.device_address, first.device_address);
+  EXPECT_EQ(held(), before);
+  free(second);
+}
+
 // The stall stands for a launch of the graph, which comes after every fence that the pool has.
 TEST_P(Hold, LetsGoOnlyAfterLaunchesThatAreStillRunning) {
   const auto hold = pool.capability<lamina_hold_table_t>();
